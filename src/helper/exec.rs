@@ -1,0 +1,29 @@
+//! `exec MARK REPORT_FD HELPER_FD COUNT PATH... ARGUMENT...`
+//!
+//! Sets the mark, then becomes the first of COUNT paths that can be executed, as `subprocess` would.
+//! It writes `unmarked` to REPORT_FD if the mark was refused, and the `errno` if no path would do.
+
+use crate::{number, sys};
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::FromRawFd;
+
+const ENOENT: i32 = 2;
+const ENOTDIR: i32 = 20;
+
+pub fn run(arguments: &[&CStr]) -> Option<i32> {
+    let [mark, report, helper, count, rest @ ..] = arguments else { return None };
+    let (paths, arguments) = rest.split_at_checked(number(count)?)?;
+    sys::close_on_exec(number(report)?);
+    sys::close_on_exec(number(helper)?);
+    // SAFETY: the parent opened this descriptor for this program, and nothing else here uses it.
+    let mut report = unsafe { File::from_raw_fd(number(report)?) };
+    if !sys::set_mark(number(mark)?) {
+        let _ = report.write_all(b"unmarked ");
+    }
+    let errors: Vec<i32> = paths.iter().map(|path| sys::exec(path, arguments)).collect();
+    let telling = errors.iter().find(|&&errno| errno != ENOENT && errno != ENOTDIR);
+    let _ = write!(report, "{}", telling.or(errors.last()).unwrap_or(&ENOENT));
+    Some(127)
+}

@@ -1,0 +1,168 @@
+//! A snapshot of one process, and the identity that outlives it.
+
+use crate::error::Result;
+use crate::handle;
+use crate::procfs::{Dir, Pid};
+use crate::stat::Stat;
+use rustix::path::DecInt;
+use rustix::time::{ClockId, clock_gettime};
+use std::ops::Deref;
+
+/// Names one process for as long as the node is up.
+pub type Identity = (Pid, u64);
+
+#[derive(Clone, Debug)]
+pub struct Process {
+    pub stat: Stat,
+    /// The effective user.
+    pub uid: u32,
+    /// The inode of `/proc/PID`. A later holder of the pid gets another; so does this process, when
+    /// the kernel drops its caches.
+    inode: u64,
+    /// The number of its pidfd (unique since Linux 6.9), kept only if it was seen within the clock
+    /// tick of its start: only then can a later holder of the pid have the same start time.
+    serial: Option<u64>,
+}
+
+impl Deref for Process {
+    type Target = Stat;
+
+    fn deref(&self) -> &Stat {
+        &self.stat
+    }
+}
+
+/// The present, on the clock of `Stat::start`.
+pub fn ticks_now() -> u64 {
+    let now = clock_gettime(ClockId::Boottime);
+    let rate = rustix::param::clock_ticks_per_second();
+    now.tv_sec as u64 * rate + now.tv_nsec as u64 * rate / 1_000_000_000
+}
+
+pub fn own_pid() -> Pid {
+    std::process::id() as Pid
+}
+
+/// Whether anything holds the pid, a zombie or a process that `/proc` hides included.
+pub fn exists(pid: Pid) -> bool {
+    session_of(pid).is_some()
+}
+
+pub fn session_of(pid: Pid) -> Option<Pid> {
+    // SAFETY: takes and returns plain numbers. (rustix cannot express session 0, which containers have.)
+    Some(unsafe { libc::getsid(pid) }).filter(|&sid| sid >= 0)
+}
+
+pub fn group_of(pid: Pid) -> Option<Pid> {
+    // SAFETY: takes and returns plain numbers.
+    Some(unsafe { libc::getpgid(pid) }).filter(|&pgid| pgid >= 0)
+}
+
+impl Process {
+    pub fn read(proc: &Dir, pid: Pid) -> Result<Option<Self>> {
+        Ok(Self::pin(proc, pid)?.map(|(process, _)| process))
+    }
+
+    /// Also returns the process's folder, through which no other process can ever be read.
+    pub fn pin(proc: &Dir, pid: Pid) -> Result<Option<(Self, Dir)>> {
+        let now = ticks_now();
+        let Some(dir) = proc.process(pid)? else { return Ok(None) };
+        let Some(status) = dir.status(c"") else { return Ok(None) };
+        let Some(stat) = dir.read(c"stat")?.and_then(|line| Stat::parse(&line)) else { return Ok(None) };
+        let mut serial = None;
+        if stat.start >= now {
+            serial = handle::serial(pid);
+            if dir.status(c"stat").is_none() {
+                return Ok(None);
+            }
+        }
+        Ok(Some((Self { stat, uid: status.st_uid, inode: status.st_ino, serial }, dir)))
+    }
+
+    /// A fresh snapshot of this very process, and its folder.
+    pub fn repin(&self, proc: &Dir) -> Result<Option<(Self, Dir)>> {
+        let Some((mut fresh, dir)) = Self::pin(proc, self.pid)? else { return Ok(None) };
+        let same = fresh.start == self.start
+            && (fresh.inode == self.inode
+                || self.serial.is_none()
+                || handle::serial(self.pid) == self.serial);
+        fresh.serial = self.serial;
+        Ok(same.then_some((fresh, dir)))
+    }
+
+    /// Whether this very process still holds its pid, be it as a zombie.
+    pub fn holds_pid(&self, proc: &Dir) -> Result<bool> {
+        match proc.status(DecInt::new(self.pid)) {
+            Some(status) if status.st_ino == self.inode => Ok(true),
+            _ => Ok(self.repin(proc)?.is_some()),
+        }
+    }
+
+    pub fn is_alive(&self, proc: &Dir) -> Result<bool> {
+        Ok(exists(self.pid) && self.repin(proc)?.is_some_and(|(fresh, _)| !fresh.is_dead()))
+    }
+
+    /// Whether two snapshots are of one process.
+    pub fn is(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+            && match (self.serial, other.serial) {
+                _ if self.inode == other.inode => true,
+                (None, None) => true,
+                (Some(ours), Some(theirs)) => ours == theirs,
+                // The one without was seen later, so it is of the pid's present holder, if any.
+                (Some(serial), None) | (None, Some(serial)) => {
+                    handle::serial(self.pid).is_none_or(|now| now == serial)
+                }
+            }
+    }
+
+    pub fn identity(&self) -> Identity {
+        (self.pid, self.start)
+    }
+
+    /// The folder that shows this process's memory and descriptors. Once the main thread has
+    /// exited, only those of the other threads do.
+    pub fn living_dir(&self, proc: &Dir) -> Result<Option<Dir>> {
+        let Some((fresh, dir)) = self.repin(proc)? else { return Ok(None) };
+        if !fresh.main_thread_exited() {
+            return Ok(Some(dir));
+        }
+        let threads = dir.numbers("task")?.unwrap_or_default();
+        threads.iter().find(|&&tid| tid != self.pid).map_or(Ok(None), |tid| dir.folder(format!("task/{tid}")))
+    }
+
+    /// Parent first. The chain ends early at an ancestor that `/proc` hides.
+    pub fn ancestors(&self, proc: &Dir) -> Result<Vec<Self>> {
+        let mut chain = vec![self.clone()];
+        while let Some(child) = chain.last().filter(|child| child.ppid != 0) {
+            if let Some(parent) = child.parent(proc)?.filter(|parent| parent.identity() != self.identity()) {
+                chain.push(parent);
+            } else {
+                break;
+            }
+        }
+        chain.remove(0);
+        Ok(chain)
+    }
+
+    /// The present parent, or the last known one if this process has gone and that one has not.
+    pub fn parent(&self, proc: &Dir) -> Result<Option<Self>> {
+        let mut ppid = self.ppid;
+        loop {
+            let parent = Self::read(proc, ppid)?.filter(|parent| parent.start <= self.start);
+            match self.repin(proc)? {
+                // It was adopted in the meantime. That only ever moves it up, so the loop ends.
+                Some((fresh, _)) if fresh.ppid != ppid => ppid = fresh.ppid,
+                _ => return Ok(parent),
+            }
+        }
+    }
+}
+
+/// The caller, then its ancestors.
+pub fn lineage(proc: &Dir) -> Result<Vec<Process>> {
+    let Some(caller) = Process::read(proc, own_pid())? else { return Ok(Vec::new()) };
+    let mut chain = caller.ancestors(proc)?;
+    chain.insert(0, caller);
+    Ok(chain)
+}

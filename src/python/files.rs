@@ -1,0 +1,94 @@
+//! Files: what lies under a path, who holds it, and its removal.
+
+use super::process::{PyPatterns, PyProcess, unwrap, wrap};
+use super::{duration, os_error, text};
+use crate::folder;
+use crate::holders::{FileId, Wanted};
+use pyo3::prelude::*;
+use std::ffi::{CString, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Instant;
+
+/// A device's inode is given as 0.
+type RawId = (u64, u64);
+
+#[pyclass(frozen, get_all, name = "Survey", module = "reaper._native")]
+pub struct PySurvey {
+    uid: u32,
+    mode: u32,
+    inode: u64,
+    modified: f64,
+    changed: f64,
+    bound: bool,
+    precious: Option<OsString>,
+    files: Vec<RawId>,
+}
+
+#[pyfunction]
+pub fn survey(py: Python, path: OsString, precious: &PyPatterns, seconds: f64) -> PyResult<PySurvey> {
+    let raw = |file: &FileId| match *file {
+        FileId::Inode { device, inode } => (device, inode),
+        FileId::Device(number) => (number, 0),
+    };
+    py.detach(|| {
+        let is_precious = |name: &[u8]| !precious.0.matching(name, b"").is_empty();
+        let found = folder::survey(path.as_bytes(), &is_precious, Instant::now() + duration(seconds))
+            .map_err(os_error)?;
+        Ok(PySurvey {
+            uid: found.status.st_uid,
+            mode: found.status.st_mode,
+            inode: found.status.st_ino,
+            modified: found.modified,
+            changed: found.status.st_ctime as f64 + found.status.st_ctime_nsec as f64 / 1e9,
+            bound: found.bound,
+            precious: found.precious.as_deref().map(text),
+            files: found.files.iter().map(raw).collect(),
+        })
+    })
+}
+
+#[pyfunction]
+pub fn remove(py: Python, path: OsString, inode: Option<u64>, seconds: f64) -> PyResult<()> {
+    py.detach(|| folder::remove(path.as_bytes(), inode, Instant::now() + duration(seconds))).map_err(os_error)
+}
+
+/// Whether the dynamic loader finds a library. It is unloaded again, and none of its functions is called.
+#[pyfunction]
+pub fn has_library(py: Python, name: CString) -> bool {
+    py.detach(|| {
+        // SAFETY: the name is a C string, and the handle is closed once and never used.
+        unsafe {
+            let library = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL);
+            if !library.is_null() {
+                libc::dlclose(library);
+            }
+            !library.is_null()
+        }
+    })
+}
+
+type Holders = (Vec<(usize, PyProcess)>, Vec<PyProcess>);
+
+#[pyfunction]
+pub fn holders(
+    py: Python,
+    processes: Vec<Bound<PyProcess>>,
+    paths: Vec<(OsString, Vec<RawId>)>,
+    mappings: bool,
+) -> PyResult<Holders> {
+    let id = |&(device, inode): &RawId| {
+        if inode == 0 { FileId::Device(device) } else { FileId::Inode { device, inode } }
+    };
+    let processes = unwrap(&processes);
+    let found = py.detach(|| {
+        let mut wanted = Wanted::default();
+        for (place, (path, files)) in paths.iter().enumerate() {
+            wanted.insert(place, path.as_bytes(), &files.iter().map(id).collect::<Vec<_>>());
+        }
+        crate::holders::holders(&processes, wanted, mappings)
+    })?;
+    Ok((
+        found.held.into_iter().map(|(place, process)| (place, process.into())).collect(),
+        wrap(found.unreadable),
+    ))
+}

@@ -1,0 +1,63 @@
+//! The Python bindings. They convert, release the GIL, and hold no logic. `_native.pyi` documents them.
+
+mod files;
+mod process;
+mod tree;
+
+use crate::error::Error;
+use pyo3::exceptions::{PyOSError, PyValueError};
+use pyo3::prelude::*;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::time::Duration;
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Input(text) => PyValueError::new_err(text),
+            Error::Node(text) => PyOSError::new_err(text),
+            Error::Os(error) => os_error(error),
+        }
+    }
+}
+
+/// An `OSError` with `errno` and `strerror` set, as Python's own have.
+fn os_error(error: std::io::Error) -> PyErr {
+    let text = error.to_string();
+    PyOSError::new_err((error.raw_os_error(), text.split(" (os error").next().unwrap_or_default().to_owned()))
+}
+
+/// Python sees it as `os.fsdecode` would give it.
+fn text(bytes: &[u8]) -> OsString {
+    OsStr::from_bytes(bytes).to_owned()
+}
+
+fn all_bytes(texts: Vec<OsString>) -> Vec<Vec<u8>> {
+    texts.into_iter().map(OsString::into_vec).collect()
+}
+
+fn duration(seconds: f64) -> Duration {
+    const TEN_YEARS: f64 = 3.2e8;
+    Duration::try_from_secs_f64(seconds.min(TEN_YEARS)).unwrap_or_default()
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::files::{PySurvey, has_library, holders, remove, survey};
+    #[pymodule_export]
+    use super::process::{
+        PyPatterns, PyProcess, descendants, lineage, load_cmdlines, recover_number, scan, select, variables,
+    };
+    #[pymodule_export]
+    use super::tree::{PyRole, PyTree};
+
+    #[pymodule_export]
+    const FIRST_MARK: u64 = crate::limits::LABELS.start;
+    #[pymodule_export]
+    const LAST_MARK: u64 = crate::limits::LABELS.end - 1;
+    #[pymodule_export]
+    const SIGTERM: i32 = libc::SIGTERM;
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

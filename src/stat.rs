@@ -1,0 +1,72 @@
+//! The parser of `/proc/PID/stat`. It needs only `std`, because the helper program shares it.
+
+const PF_KTHREAD: u64 = 0x0020_0000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stat {
+    pub pid: i32,
+    pub comm: Vec<u8>,
+    pub state: u8,
+    pub ppid: i32,
+    pub pgid: i32,
+    pub sid: i32,
+    pub has_terminal: bool,
+    pub kernel_thread: bool,
+    pub threads: u32,
+    /// Clock ticks between boot and the start of the process.
+    pub start: u64,
+    pub rss_pages: u64,
+    /// Bit `n - 1` is set when signal `n` is blocked or ignored.
+    pub deaf_to: u64,
+    /// Bit `n - 1` is set when signal `n` has a handler.
+    pub handles: u64,
+    /// False for a thread other than the main one, which `/proc` also answers for.
+    pub is_process: bool,
+}
+
+impl Stat {
+    /// Returns `None` for anything but a whole line, and for a task that is being released.
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        // comm may hold any byte, so it ends at the last parenthesis.
+        let open = line.iter().position(|&byte| byte == b'(')?;
+        let close = line.iter().rposition(|&byte| byte == b')')?;
+        let mut rest = line.get(close + 2..)?.split(|&byte| byte == b' ');
+        let fields: [&[u8]; 36] = std::array::from_fn(|_| rest.next().unwrap_or_default());
+        let field = |number_in_manual: usize| fields[number_in_manual - 3];
+        let id = |text| i32::try_from(number(text)?).ok();
+        Some(Self {
+            pid: id(line[..open].trim_ascii_end())?,
+            comm: line.get(open + 1..close)?.to_vec(),
+            state: *field(3).first()?,
+            ppid: id(field(4))?,
+            pgid: id(field(5))?,
+            sid: id(field(6))?,
+            has_terminal: field(7) != b"0",
+            kernel_thread: number(field(9))? & PF_KTHREAD != 0,
+            threads: u32::try_from(number(field(20))?).ok()?,
+            start: number(field(22))?,
+            rss_pages: number(field(24))?,
+            deaf_to: number(field(32))? | number(field(33))?,
+            handles: number(field(34))?,
+            is_process: field(38) != b"-1",
+        })
+    }
+
+    pub fn main_thread_exited(&self) -> bool {
+        matches!(self.state, b'Z' | b'X')
+    }
+
+    /// A zombie is dead, unless other threads run on.
+    pub fn is_dead(&self) -> bool {
+        self.main_thread_exited() && self.threads <= 1
+    }
+}
+
+/// Reads plain decimal digits.
+pub fn number(text: &[u8]) -> Option<u64> {
+    if text.is_empty() {
+        return None;
+    }
+    text.iter()
+        .try_fold(0u64, |sum, &byte| sum.checked_mul(10)?.checked_add((byte as char).to_digit(10)?.into()))
+}

@@ -1,0 +1,167 @@
+//! Whose turn it is for the graceful signal. A member waits
+//!
+//! - while other members write to its standard input, and then for a moment, to read the rest;
+//! - under `leader_first`, while a leader lives;
+//! - if it is the shell that holds a terminal, whose exit would hang up on the others.
+
+use super::{Fate, Member, Role, Tree};
+use crate::error::Result;
+use crate::process::Process;
+use crate::procfs::Dir;
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+/// What a descriptor leads to, as `/proc` names it: `pipe:[7]`, or the path of a named pipe.
+type Channel = Vec<u8>;
+
+#[derive(Default)]
+pub struct Streams {
+    pub stdin: Option<Channel>,
+    /// Standard output and error. They are read only when some member has a `stdin`.
+    pub outputs: Option<Vec<Channel>>,
+}
+
+/// Reads the link rather than the file's type, which would mean asking a file system that may hang.
+fn channel(dir: &Dir, descriptor: &std::ffi::CStr) -> Option<Channel> {
+    let device = |target: &[u8]| target.starts_with(b"/dev/") && !target.starts_with(b"/dev/shm/");
+    dir.link(descriptor)
+        .filter(|target| target.starts_with(b"pipe:") || target.starts_with(b"/") && !device(target))
+}
+
+impl Streams {
+    pub(super) fn stdin_of(dir: &Dir) -> Self {
+        Self { stdin: channel(dir, c"fd/0"), outputs: None }
+    }
+
+    pub fn of(proc: &Dir, process: &Process) -> Result<Self> {
+        let Some(dir) = process.living_dir(proc)? else {
+            return Ok(Self { stdin: None, outputs: Some(Vec::new()) });
+        };
+        let outputs =
+            [c"fd/1", c"fd/2"].into_iter().filter_map(|descriptor| channel(&dir, descriptor)).collect();
+        Ok(Self { outputs: Some(outputs), ..Self::stdin_of(&dir) })
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Turn {
+    #[default]
+    Now,
+    AfterWriters,
+    AfterReading(Instant),
+    AfterLeaders,
+}
+
+impl Member {
+    fn awaits_signal(&self) -> bool {
+        self.alive && self.fate == Fate::Untouched && self.role != Role::Last
+    }
+
+    fn outputs(&self) -> &[Channel] {
+        self.streams.outputs.as_deref().unwrap_or_default()
+    }
+
+    fn goes_first(&self, signal: i32, leader_first: bool) -> bool {
+        if self.role != Role::Shell {
+            return self.leads || !leader_first;
+        }
+        // A wrapper with no handler just ends, which keeps it from starting its next command.
+        let handles = self.process.handles >> (signal - 1) & 1 == 1;
+        let holds_terminal = self.process.has_terminal && self.process.sid == self.process.pid;
+        !holds_terminal && (!leader_first || self.leads && !handles)
+    }
+}
+
+impl Tree {
+    /// The places of the members that are due the signal now. A reader gets `drain` to finish.
+    pub(super) fn due(
+        &mut self,
+        proc: &Dir,
+        signal: i32,
+        leader_first: bool,
+        drain: Duration,
+    ) -> Result<Vec<usize>> {
+        let waiting: Vec<usize> =
+            (0..self.members.len()).filter(|&at| self.members[at].awaits_signal()).collect();
+        let fed = self.fed_channels(proc, &waiting)?;
+        let now = Instant::now();
+        for &at in &waiting {
+            let member = &mut self.members[at];
+            member.turn = match member.turn {
+                _ if member.streams.stdin.as_ref().is_some_and(|stdin| fed.contains(stdin)) => {
+                    Turn::AfterWriters
+                }
+                Turn::AfterWriters => Turn::AfterReading(now + drain),
+                Turn::AfterReading(until) if now < until => Turn::AfterReading(until),
+                _ => Turn::Now,
+            };
+        }
+        let follows = |member: &Member| member.turn == Turn::Now && !member.goes_first(signal, leader_first);
+        let followers: Vec<usize> =
+            waiting.iter().copied().filter(|&at| follows(&self.members[at])).collect();
+        if !followers.is_empty() && self.a_leader_lives(proc, signal, leader_first)? {
+            followers.into_iter().for_each(|at| self.members[at].turn = Turn::AfterLeaders);
+        }
+        Ok(waiting.into_iter().filter(|&at| self.members[at].turn == Turn::Now).collect())
+    }
+
+    /// A `tee` does not count, since it waits for the followers in its turn.
+    fn a_leader_lives(&mut self, proc: &Dir, signal: i32, leader_first: bool) -> Result<bool> {
+        for at in 0..self.members.len() {
+            let member = &self.members[at];
+            let stoppable =
+                matches!(member.fate, Fate::Untouched | Fate::Signalled) && member.role != Role::Last;
+            let leads =
+                stoppable && member.turn != Turn::AfterWriters && member.goes_first(signal, leader_first);
+            if leads && self.outlasts(proc, at, Instant::now())? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The channels that living members write to, but for those in a circle, where all would wait for ever.
+    fn fed_channels(&mut self, proc: &Dir, waiting: &[usize]) -> Result<HashSet<Channel>> {
+        let read: HashSet<Channel> =
+            waiting.iter().filter_map(|&at| self.members[at].streams.stdin.clone()).collect();
+        if read.is_empty() {
+            return Ok(read);
+        }
+        let mut writers = Vec::new();
+        for at in 0..self.members.len() {
+            let member = &mut self.members[at];
+            if !member.alive || member.role == Role::Last {
+                continue;
+            }
+            if member.streams.outputs.is_none() {
+                member.streams.outputs = Streams::of(proc, &member.process)?.outputs;
+            }
+            if member.outputs().iter().any(|output| read.contains(output))
+                && self.outlasts(proc, at, Instant::now())?
+            {
+                writers.push(at);
+            }
+        }
+        let mut writers: Vec<&Member> = writers.into_iter().map(|at| &self.members[at]).collect();
+        let written: HashSet<&Channel> = writers.iter().flat_map(|writer| writer.outputs()).collect();
+        let mut fed = HashSet::new();
+        loop {
+            let before = writers.len();
+            writers.retain(|writer| {
+                let input = writer
+                    .streams
+                    .stdin
+                    .as_ref()
+                    .filter(|stdin| writer.awaits_signal() && written.contains(stdin));
+                let flows = input.is_none_or(|stdin| fed.contains(stdin));
+                if flows {
+                    fed.extend(writer.outputs().iter().cloned());
+                }
+                !flows
+            });
+            if writers.len() == before {
+                return Ok(fed);
+            }
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Signals the members and waits for them, with one descriptor open at a time.
+
+use super::order::Turn;
+use super::{Fate, Lead, Member, Role, Tree};
+use crate::error::Result;
+use crate::handle::{Delivery, Handle, send};
+use crate::limits::{Slot, Tag, UNLIMITED};
+use crate::process::{Process, ticks_now};
+use crate::procfs::Dir;
+use crate::workers::{Lock, guarded, listing};
+use std::time::{Duration, Instant};
+
+/// From this many pages of memory on, helping a process to free them saves more than a thread costs.
+const LARGE: u64 = 16 << 10;
+
+impl Member {
+    fn awaits_kill(&self, last: bool) -> bool {
+        self.alive && (self.role == Role::Last) == last && !matches!(self.fate, Fate::Killed | Fate::Denied)
+    }
+}
+
+impl Tree {
+    /// Sends the graceful signal to each member whose turn has come, once, whichever ladders reach it.
+    pub fn signal(&mut self, signal: i32, leader_first: bool, drain: Duration) -> Result<()> {
+        let proc = Dir::proc()?;
+        let due = self.due(&proc, signal, leader_first, drain)?;
+        for at in due {
+            // A fork that was under way when the member was tagged gives a child without the tag, and only
+            // the parent leads to that one.
+            let Member { process, tagged, .. } = &self.members[at];
+            let may_be_forking = !tagged || matches!(process.state, b'R' | b'D') || process.threads > 1;
+            if may_be_forking {
+                self.claim_children(&proc, at)?;
+            }
+            let delivery = self.deliver(&proc, &self.members[at], signal)?;
+            self.settle(at, delivery, Fate::Signalled, signal);
+            if may_be_forking {
+                self.claim_children(&proc, at)?;
+            }
+        }
+        self.signalled_at.get_or_insert_with(ticks_now);
+        Ok(())
+    }
+
+    /// Whether `signal` has met processes that `explore` has not yet taken in.
+    pub fn has_leads(&self) -> bool {
+        !self.leads.is_empty()
+    }
+
+    fn claim_children(&mut self, proc: &Dir, parent: usize) -> Result<()> {
+        let Some((process, dir)) = self.members[parent].process.repin(proc)? else { return Ok(()) };
+        for pid in self.family.children(&process, &dir)?.unwrap_or_default() {
+            if !self.is_living_member(pid)
+                && let Some(child) = Process::read(proc, pid)?
+                && child.ppid == process.pid
+                && !child.is_dead()
+                && !self.is_kept_out(&child)
+                && process.holds_pid(proc)?
+            {
+                self.leads.push(Lead::Claimed { process: child, parent });
+            }
+        }
+        Ok(())
+    }
+
+    fn deliver(&self, proc: &Dir, member: &Member, signal: i32) -> Result<Delivery> {
+        let Some(handle) = Handle::open(proc, &member.process)? else { return Ok(Delivery::Gone) };
+        let pid = member.process.pid;
+        let ours = Tag { receipt: Some((signal, pid)), ..self.tag.unwrap_or_default() };
+        // The exchange is atomic, so of two ladders only one finds no receipt.
+        let old = Slot::Tag.update(pid, |old| ours.over(old).encode());
+        let receipt = old.and_then(Tag::decode).and_then(|tag| tag.receipt);
+        let had_it = receipt.is_some_and(|(sent, _)| sent == signal) && receipt != self.own_receipt;
+        let delivery = handle.send(if had_it { 0 } else { signal });
+        match (delivery, old) {
+            (Delivery::Sent, _) => drop(handle.send(libc::SIGCONT)),
+            (_, Some(old)) => Slot::Tag.take_back(pid, ours.over(old).encode(), old),
+            _ => {}
+        }
+        Ok(delivery)
+    }
+
+    fn settle(&mut self, at: usize, delivery: Delivery, fate: Fate, signal: i32) {
+        let member = &mut self.members[at];
+        match delivery {
+            Delivery::Gone => member.alive = false,
+            Delivery::Denied => member.fate = Fate::Denied,
+            Delivery::Sent => {
+                member.fate = fate;
+                let fatal = (member.process.handles | member.process.deaf_to) >> (signal - 1) & 1 == 0;
+                if member.process.rss_pages >= LARGE && (fatal || fate == Fate::Killed) {
+                    self.dying.push(member.process.clone());
+                }
+            }
+        }
+    }
+
+    /// Stops the members that could not be tagged, since what they fork as they are killed would be lost.
+    /// Says whether any had not been seen stopped yet.
+    pub fn freeze(&mut self) -> Result<bool> {
+        let proc = Dir::proc()?;
+        let mut any = false;
+        for member in self.members.iter().filter(|member| member.awaits_kill(false) && !member.tagged) {
+            if !matches!(member.process.state, b'T' | b't' | b'Z') {
+                any |= send(&proc, &member.process, libc::SIGSTOP)? == Delivery::Sent;
+            }
+        }
+        Ok(any)
+    }
+
+    /// Sends SIGKILL to the members that clean up after the others (`last`), or to those others.
+    pub fn kill(&mut self, last: bool) -> Result<()> {
+        let proc = Dir::proc()?;
+        self.forcing = true;
+        for at in 0..self.members.len() {
+            if self.members[at].awaits_kill(last) {
+                let delivery = send(&proc, &self.members[at].process, libc::SIGKILL)?;
+                self.settle(at, delivery, Fate::Killed, libc::SIGKILL);
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the `last` members or for the others, and says whether all that can be signalled have gone.
+    /// It returns sooner than `slice` when that may have made it somebody's turn.
+    pub fn wait(&mut self, last: bool, slice: Duration, time_left: Duration) -> Result<bool> {
+        let proc = Dir::proc()?;
+        if !self.dying.is_empty() && !time_left.is_zero() {
+            let release =
+                |proc: &Dir, process: &Process| Ok(Handle::open(proc, process)?.map(|h| h.release_memory()));
+            // It is only a help, so it does not matter if there is no thread for it.
+            let _ = guarded(
+                Lock::Memory,
+                time_left.min(Duration::from_secs(1)),
+                listing(std::mem::take(&mut self.dying)),
+                release,
+            );
+        }
+        let deadline = Instant::now() + slice.min(time_left);
+        let awaited = |member: &Member| {
+            member.alive && (member.role == Role::Last) == last && member.fate != Fate::Denied
+        };
+        let (mut places, held): (Vec<usize>, Vec<usize>) = (0..self.members.len())
+            .filter(|&at| awaited(&self.members[at]))
+            .partition(|&at| self.members[at].fate != Fate::Untouched || self.members[at].turn == Turn::Now);
+        let all = places.is_empty() || held.is_empty();
+        if places.is_empty() {
+            places = held;
+        }
+        // The last to be signalled is likely the last to go, and then the others cost no wait each.
+        for at in places.into_iter().rev() {
+            if self.outlasts(&proc, at, deadline)? {
+                return Ok(false);
+            }
+        }
+        Ok(all)
+    }
+
+    /// Takes this ladder's tag off the survivors, so that a later one signals them afresh. A hold stays.
+    pub fn untag(&mut self) -> Result<()> {
+        let Some(ours) = self.tag else { return Ok(()) };
+        let cleared = |value| {
+            if Tag::decode(value).is_some_and(|tag| tag.ladder == ours.ladder && !tag.held) {
+                UNLIMITED
+            } else {
+                value
+            }
+        };
+        for member in self.living()? {
+            Slot::Tag.update(member.process.pid, cleared);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,305 @@
+//! Threads for reading `/proc`. They are started for each call, because a pool would not survive `fork`.
+//!
+//! A process that is wedged in the kernel blocks for ever whoever reads its memory, and nothing
+//! can interrupt such a read. So `guarded` leaves those reads to threads that it can walk away from.
+
+use crate::error::{Error, Result};
+use crate::process::own_pid;
+use crate::procfs::{Dir, Pid};
+use crate::stat::Stat;
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+/// A read that has taken this long no longer holds up the others.
+const STALL: Duration = Duration::from_millis(10);
+/// A read that sleeps for this long is given up.
+const PATIENCE: Duration = Duration::from_millis(400);
+/// So is one that is still running after this long.
+pub const LIMIT: Duration = Duration::from_secs(5);
+/// Fewer items than this for each thread do not pay for starting it.
+const ITEMS_PER_THREAD: usize = 48;
+const MOST_THREADS: usize = 8;
+
+/// What a read can block on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Lock {
+    /// The memory map: `cmdline`, `environ`, `maps`.
+    Memory,
+    /// The file system behind a descriptor.
+    Files,
+    /// An exec in progress: `stat`.
+    Exec,
+}
+
+pub trait Item: Clone + Send + 'static {
+    fn pid(&self) -> Pid;
+}
+
+impl Item for Pid {
+    fn pid(&self) -> Pid {
+        *self
+    }
+}
+
+impl Item for crate::process::Process {
+    fn pid(&self) -> Pid {
+        self.stat.pid
+    }
+}
+
+pub struct Outcome<T, R> {
+    /// In no particular order.
+    pub done: Vec<R>,
+    pub stuck: Vec<T>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The threads that earlier calls left behind. No second thread is sent after one of them.
+type Stranded = Mutex<HashMap<(Lock, Pid), JoinHandle<()>>>;
+
+fn stranded() -> &'static Stranded {
+    static CURRENT: AtomicPtr<(Pid, Stranded)> = AtomicPtr::new(std::ptr::null_mut());
+    loop {
+        let current = CURRENT.load(Ordering::Acquire);
+        // SAFETY: the pointer is null or comes from a box that is never freed.
+        match unsafe { current.as_ref() } {
+            Some((pid, threads)) if *pid == own_pid() => return threads,
+            // A forked child starts afresh: it has none of the threads, and the mutex may be held.
+            _ => {
+                let fresh = Box::into_raw(Box::new((own_pid(), Stranded::default())));
+                let _ = CURRENT.compare_exchange(current, fresh, Ordering::AcqRel, Ordering::Acquire);
+            }
+        }
+    }
+}
+
+fn threads_for(items: usize) -> usize {
+    if items < 2 * ITEMS_PER_THREAD {
+        return 1;
+    }
+    let cores = rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count() as usize);
+    (items / ITEMS_PER_THREAD).min(cores).min(MOST_THREADS)
+}
+
+struct Task<T> {
+    item: T,
+    since: Instant,
+    tid: Pid,
+}
+
+struct Board<T, R> {
+    queue: VecDeque<T>,
+    listed: bool,
+    /// One for each thread.
+    tasks: Vec<Option<Task<T>>>,
+    done: Vec<R>,
+    error: Option<Error>,
+}
+
+type Work<T, R> = dyn Fn(&Dir, &T) -> Result<Option<R>> + Send + Sync;
+
+struct Crew<T, R> {
+    board: Mutex<Board<T, R>>,
+    more_work: Condvar,
+    ran_dry: Condvar,
+    work: Box<Work<T, R>>,
+}
+
+impl<T: Item, R: Send + 'static> Crew<T, R> {
+    fn serve(&self, slot: usize) -> Result<()> {
+        // With a descriptor table of its own, a thread contends with no other, and one that gets stuck
+        // keeps no descriptor in the program (Linux 5.9).
+        // SAFETY: this thread only ever uses descriptors that it opens below; `work` captures none.
+        unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
+        let proc = Dir::proc()?;
+        let tid = rustix::thread::gettid().as_raw_nonzero().get();
+        let mut board = lock(&self.board);
+        loop {
+            if let Some(item) = board.queue.pop_front() {
+                board.tasks[slot] = Some(Task { item: item.clone(), since: Instant::now(), tid });
+                drop(board);
+                let result = (self.work)(&proc, &item)?;
+                board = lock(&self.board);
+                board.tasks[slot] = None;
+                board.done.extend(result);
+            } else if board.listed {
+                return Ok(());
+            } else {
+                board = self.more_work.wait(board).unwrap_or_else(PoisonError::into_inner);
+            }
+        }
+    }
+
+    fn hire(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> std::io::Result<()> {
+        let (crew, slot) = (Arc::clone(self), threads.len());
+        lock(&self.board).tasks.resize_with(slot + 1, || None);
+        threads.push(thread::Builder::new().name("reaper-read".into()).stack_size(256 << 10).spawn(
+            move || {
+                let result = crew.serve(slot);
+                let mut board = lock(&crew.board);
+                board.tasks[slot] = None;
+                board.error = board.error.take().or(result.err());
+                crew.ran_dry.notify_one();
+            },
+        )?);
+        Ok(())
+    }
+
+    /// Keeps `wanted` threads free of stalled reads.
+    fn staff(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>, wanted: usize) -> Result<()> {
+        let stalled =
+            lock(&self.board).tasks.iter().flatten().filter(|task| task.since.elapsed() > STALL).count();
+        while threads.len() < wanted + stalled {
+            match self.hire(threads) {
+                Err(error) if threads.len() == stalled => {
+                    return Err(Error::Node(format!(
+                        "cannot start a thread ({error}), and without one a wedged process could hang this call; \
+                         raise the process limit (ulimit -u)"
+                    )));
+                }
+                Err(_) => break,
+                Ok(()) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once everything is done or given up.
+    fn supervise(
+        self: &Arc<Self>,
+        threads: &mut Vec<JoinHandle<()>>,
+        wanted: usize,
+        limit: Duration,
+    ) -> Result<()> {
+        let given_up = |task: &Task<T>| {
+            let waited = task.since.elapsed();
+            waited > limit || waited > PATIENCE && !is_running(task.tid)
+        };
+        loop {
+            let mut board = lock(&self.board);
+            if let Some(error) = board.error.take() {
+                return Err(error);
+            }
+            if board.queue.is_empty() && board.tasks.iter().flatten().all(given_up) {
+                return Ok(());
+            }
+            let (board, _) = self.ran_dry.wait_timeout(board, STALL).unwrap_or_else(PoisonError::into_inner);
+            let unfinished = !board.queue.is_empty();
+            drop(board);
+            if unfinished {
+                self.staff(threads, wanted)?;
+            }
+        }
+    }
+}
+
+/// On an overloaded node a thread can be slow without being stuck.
+fn is_running(tid: Pid) -> bool {
+    let line = std::fs::read(format!("/proc/self/task/{tid}/stat")).unwrap_or_default();
+    Stat::parse(&line).is_some_and(|stat| stat.state == b'R')
+}
+
+/// Runs `work` on each item that `list` produces, while it is still listing, and never blocks with it.
+/// `work` must capture no descriptor.
+pub fn guarded<T: Item, R: Send + 'static>(
+    blocks_on: Lock,
+    limit: Duration,
+    list: impl FnOnce(&mut dyn FnMut(T)) -> Result<()>,
+    work: impl Fn(&Dir, &T) -> Result<Option<R>> + Send + Sync + 'static,
+) -> Result<Outcome<T, R>> {
+    let known_stuck: Vec<Pid> = {
+        let mut stranded = lock(stranded());
+        stranded.retain(|_, thread| !thread.is_finished());
+        stranded.keys().filter(|(kind, _)| *kind == blocks_on).map(|&(_, pid)| pid).collect()
+    };
+    let board =
+        Board { queue: VecDeque::new(), listed: false, tasks: Vec::new(), done: Vec::new(), error: None };
+    let (more_work, ran_dry) = Default::default();
+    let crew = Arc::new(Crew { board: Mutex::new(board), more_work, ran_dry, work: Box::new(work) });
+    let (mut threads, mut stuck, mut batch, mut count) = (Vec::new(), Vec::new(), Vec::new(), 0);
+
+    let listing = list(&mut |item| {
+        if known_stuck.contains(&item.pid()) {
+            return stuck.push(item);
+        }
+        batch.push(item);
+        count += 1;
+        if batch.len() == 256 {
+            lock(&crew.board).queue.extend(batch.drain(..));
+            crew.more_work.notify_all();
+            // The listing keeps one core busy. A refusal is dealt with below.
+            let _ = crew.staff(&mut threads, threads_for(count) - 1);
+        }
+    });
+    {
+        let mut board = lock(&crew.board);
+        board.queue.extend(batch);
+        board.listed = true;
+        crew.more_work.notify_all();
+    }
+    let wanted = threads_for(count).min(count);
+    let result = listing
+        .and_then(|()| crew.staff(&mut threads, wanted))
+        .and_then(|()| crew.supervise(&mut threads, wanted, limit));
+
+    let mut board = lock(&crew.board);
+    board.queue.clear();
+    let done = std::mem::take(&mut board.done);
+    let unfinished: Vec<_> = board.tasks.iter_mut().map(Option::take).collect();
+    drop(board);
+    for (thread, task) in threads.into_iter().zip(unfinished) {
+        if let Some(Task { item, .. }) = task {
+            lock(stranded()).insert((blocks_on, item.pid()), thread);
+            stuck.push(item);
+        } else if let Err(panic) = thread.join() {
+            std::panic::resume_unwind(panic);
+        }
+    }
+    result.map(|()| Outcome { done, stuck })
+}
+
+/// `guarded`, for items that are already at hand.
+pub fn guarded_each<T: Item, R: Send + 'static>(
+    blocks_on: Lock,
+    items: Vec<T>,
+    work: impl Fn(&Dir, &T) -> Result<Option<R>> + Send + Sync + 'static,
+) -> Result<Outcome<T, R>> {
+    guarded(blocks_on, LIMIT, listing(items), work)
+}
+
+pub fn listing<T>(items: Vec<T>) -> impl FnOnce(&mut dyn FnMut(T)) -> Result<()> {
+    |push| {
+        items.into_iter().for_each(push);
+        Ok(())
+    }
+}
+
+/// Maps `work`, which must not block, over `items` in order, on as many threads as pay and can be had.
+pub fn spread<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    let wanted = threads_for(items.len());
+    if wanted == 1 {
+        return items.iter().map(work).collect();
+    }
+    let next = AtomicUsize::new(0);
+    let share = || {
+        let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        places.map_while(|at| Some((at, work(items.get(at)?)))).collect::<Vec<_>>()
+    };
+    let mut results = thread::scope(|scope| {
+        let helpers: Vec<_> =
+            (1..wanted).flat_map(|_| thread::Builder::new().spawn_scoped(scope, share)).collect();
+        let mut results = share();
+        for helper in helpers {
+            results.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        results
+    });
+    results.sort_by_key(|&(at, _)| at);
+    results.into_iter().map(|(_, result)| result).collect()
+}
