@@ -1,0 +1,38 @@
+"""Ends a job's processes on Linux: all of them, nothing else, within a known time."""
+
+import sys
+
+if sys.platform != "linux":
+    raise ImportError(f"reaper needs Linux: it reads /proc, which {sys.platform} lacks")
+
+from ._functions import descendants, find, reap
+from ._native import VERSION as __version__
+from ._native import Process
+from ._reaper import Reaper
+from ._report import Entry, Report
+
+TYPE_CHECKING = False  # Importing typing would double the time that this package takes to load.
+if TYPE_CHECKING:
+    from ._sweep import SweepReport, sweep
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("SweepReport", "sweep"):
+            raise AttributeError(f"module 'reaper' has no attribute {name!r}")
+        from . import _sweep
+
+        return getattr(_sweep, name)
+
+
+__all__ = [
+    "Entry",
+    "Process",
+    "Reaper",
+    "Report",
+    "SweepReport",
+    "__version__",
+    "descendants",
+    "find",
+    "reap",
+    "sweep",
+]

@@ -1,0 +1,57 @@
+"""Shuts down, at interpreter exit, the Reapers that were left open."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from threading import Thread
+
+    from ._reaper import Reaper
+
+open_reapers: dict[Reaper, Thread | None] = {}
+"""Each with the thread whose `with` block it is in."""
+_hooked = False
+
+
+def watch(reaper: Reaper, thread: Thread | None = None) -> None:
+    global _hooked
+    open_reapers[reaper] = thread or open_reapers.get(reaper)
+    if not _hooked:
+        _hooked = True
+        _hook()
+
+
+def _hook() -> None:
+    """Executors join their threads from hooks that run before `atexit`'s, the last registered first.
+
+    Only by standing in for the function that calls those can this run before all of them.
+    """
+    import threading
+
+    join_threads = threading._shutdown  # type: ignore[attr-defined]
+
+    def will_close_it(thread: Thread | None) -> bool:
+        return bool(
+            thread and thread is not threading.current_thread() and thread.is_alive() and not thread.daemon
+        )
+
+    def shutdown() -> None:
+        try:
+            _shut_down([reaper for reaper, thread in list(open_reapers.items()) if not will_close_it(thread)])
+        finally:
+            join_threads()
+            _shut_down(list(open_reapers))
+
+    threading._shutdown = shutdown  # type: ignore[attr-defined]
+
+
+def _shut_down(reapers: list[Reaper]) -> None:
+    """The newest first, and all of them even after a Ctrl-C."""
+    interrupt = None
+    for reaper in reversed(reapers):
+        try:
+            reaper.shutdown()
+        except BaseException as error:
+            interrupt = error
+    if interrupt:
+        raise interrupt

@@ -1,0 +1,180 @@
+"""The ladder: cancel, graceful, forced, abandon. Everything that reaper stops goes down this one."""
+
+from __future__ import annotations
+
+from time import monotonic
+
+from ._deadline import Deadline
+from ._policy import Policy, signal_name
+from ._report import Entry, Report
+from ._text import count, info, some, warn
+from ._workload import Workload
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from ._members import Members
+    from ._native import Process
+
+SLICE = 0.05
+"""The longest that the core waits before Python sees a Ctrl-C, and a member its turn."""
+DRAIN = 1.0
+"""How long the reader of a pipe gets to finish, once its writers have gone."""
+LINGER = 3.0
+"""How long trackers and guardians get to clean up. torch's waits 2 s for new clients."""
+SETTLE = 0.25
+"""How long threads get to notice that their processes have gone, and processes to obey SIGSTOP."""
+
+
+class Ladder:
+    """`run` may be entered again from a signal handler: the steps then go on under their first deadlines.
+
+    A `supervisor` stands back, however long it takes, once the `stop` command has taken charge.
+    `progress` is told the time left whenever the graceful step wakes.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        members: Members,
+        workload: Workload | None = None,
+        paths: Sequence[str] = (),
+        *,
+        supervisor: bool = False,
+        interrupt_forces: bool = True,
+        progress: Callable[[float], None] | None = None,
+    ) -> None:
+        self.report: Report | None = None
+        self._policy = policy
+        self._members = members
+        self._tree = members.tree
+        self._workload = workload or Workload()
+        self._paths = paths
+        self._supervisor = supervisor
+        self._interrupt_forces = interrupt_forces
+        self._progress = progress
+        self._deadlines: dict[str, Deadline] = {}
+        self._began = monotonic()
+        self._clear = False
+        """Whether all members have gone, but for those that go last or cannot be signalled."""
+
+    def run(self) -> Report:
+        try:
+            try:
+                self._cancel()
+                self._graceful()
+            except BaseException:
+                if self._interrupt_forces and self._policy.force and not self._stands_back:
+                    self._forced()
+                    self._let_the_last_finish()
+                raise
+            if self._policy.force:
+                self._forced()
+            self._let_the_last_finish()
+        finally:
+            self.report = self.report or self._abandon()
+        return self.report
+
+    def _cancel(self) -> None:
+        if self._workload.needs_cancelling():
+            deadline = self._deadline("cancel", self._policy.cancel_wait)
+            self._members.refresh()
+            self._workload.cancel(deadline, all_must_end=not self._tree.living())
+
+    def _graceful(self) -> None:
+        policy = self._policy
+        deadline = self._deadline("graceful", policy.grace)
+        if not self._members.refresh() and not len(self._tree):
+            self._clear = True
+            return
+        info(f"graceful: {signal_name(policy.signal)} to {count(len(self._tree), 'process')}")
+
+        def signal() -> None:
+            if not self._stands_back:
+                self._tree.signal(policy.signal, policy.leader_first, min(DRAIN, policy.grace / 4))
+            if self._progress:
+                self._progress(deadline.left)
+
+        self._clear = self._repeat(signal, deadline)
+        self._workload.wait(Deadline(min(SETTLE, deadline.left)) if policy.force else deadline)
+
+    def _forced(self) -> None:
+        deadline = self._deadline("forced", self._policy.kill_wait)
+        self._workload.force()
+        if not self._clear:
+            info("forced: SIGKILL to what is left")
+            self._clear = self._repeat(self._kill, deadline)
+        if self._workload.wait(deadline) and self._members.refresh():  # The work may have started more.
+            self._clear = self._repeat(self._kill, deadline)
+
+    def _kill(self) -> None:
+        freezing = Deadline(SETTLE)
+        while self._tree.freeze() and freezing.left:
+            self._members.refresh()
+        self._tree.kill(False)
+
+    def _let_the_last_finish(self) -> None:
+        """While a member survives, its tracker stays too, and cleans up after it later."""
+        self._members.spare_guardians_on_duty()
+        if not self._clear or self._tree.wait(True, 0, 0):
+            return
+        if not self._repeat(lambda: None, self._deadline("last", LINGER), last=True) and self._policy.force:
+            self._repeat(lambda: self._tree.kill(True), self._deadline("very last", 1), last=True)
+
+    def _abandon(self) -> Report:
+        report = Report()
+        report.abandoned = self._survivors()
+        self._tree.untag()
+        names = self._workload.names()
+        reasons = ("exited by itself", f"ended after {signal_name(self._policy.signal)}", "killed")
+        lists = (report.graceful, report.graceful, report.forced)
+        for ended, reason, entries in zip(self._tree.ended(), reasons, lists, strict=True):
+            entries += [Entry(names.get(pid, comm), pid, reason) for pid, comm in ended]
+        self._workload.conclude(report)
+        if report.abandoned:
+            warn(f"abandoned {len(report.abandoned)}: {some(report.abandoned, 50)}")
+        elif self._paths:
+            from ._remove import remove_after
+
+            remove_after(self._paths, self._policy.kill_wait, report)
+        report.elapsed = monotonic() - self._began
+        info(str(report))
+        return report
+
+    def _deadline(self, step: str, seconds: float) -> Deadline:
+        return self._deadlines.setdefault(step, Deadline(seconds))
+
+    @property
+    def _stands_back(self) -> bool:
+        return self._supervisor and self._tree.held
+
+    def _repeat(self, act: Callable[[], None], deadline: Deadline, *, last: bool = False) -> bool:
+        """Acts and waits until a rescan finds no member, and says whether that came about in time."""
+        overdue = False
+        while True:
+            act()
+            if overdue and not self._stands_back:
+                return False
+            gone = self._tree.wait(last, SLICE, SLICE if self._stands_back else deadline.left)
+            overdue = not deadline.left
+            look = gone or self._members.stale or (overdue and not self._stands_back)
+            if look and not self._members.refresh() and gone:
+                return True
+
+    def _survivors(self) -> list[Entry]:
+        names, denied = self._workload.names(), set(self._tree.denied())
+        survivors = []
+        for process in self._tree.living():
+            reason = f"no permission (user {process.uid})" if process.pid in denied else self._cause(process)
+            survivors.append(Entry(names.get(process.pid, process.comm), process.pid, reason))
+        survivors += [Entry("?", pid, "no permission: /proc hides it") for pid in self._tree.hidden()]
+        if not survivors and not self._clear and not self._tree.settled:
+            survivors.append(Entry("new processes", None, "the job starts them faster than they are found"))
+        return survivors
+
+    def _cause(self, process: Process) -> str:
+        state = process._read("stat").rpartition(") ")[2][:1] or process.state
+        wchan = process._read("wchan")
+        what = "still there after the forced step" if "forced" in self._deadlines else "still running"
+        return f"{what}: state {state}" + (f", wchan {wchan}" if wchan not in ("", "0") else "")

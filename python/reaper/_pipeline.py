@@ -1,0 +1,36 @@
+"""Which processes are joined by pipes between their standard streams."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ._native import Process
+
+
+class Pipes:
+    def __init__(self, processes: Iterable[Process]) -> None:
+        self._inputs: dict[Process, set[str]] = {}
+        self._outputs: dict[Process, set[str]] = {}
+        for process in processes:
+            stdin, outputs = process._streams()
+            self._inputs[process] = {stdin} if stdin and stdin.startswith("pipe:") else set()
+            self._outputs[process] = {output for output in outputs if output.startswith("pipe:")}
+
+    def downstream(self, start: Iterable[Process]) -> set[Process]:
+        """Those that read what `start` writes, at any remove."""
+        return _follow(start, self._outputs, self._inputs)
+
+    def upstream(self, start: Iterable[Process]) -> set[Process]:
+        """Those that write what `start` reads, at any remove."""
+        return _follow(start, self._inputs, self._outputs)
+
+
+def _follow(
+    start: Iterable[Process], near_ends: dict[Process, set[str]], far_ends: dict[Process, set[str]]
+) -> set[Process]:
+    reached: set[Process] = set()
+    latest = set(start)
+    while pipes := {pipe for process in latest for pipe in near_ends.get(process, ())}:
+        latest = {process for process, ends in far_ends.items() if ends & pipes} - reached
+        reached |= latest
+    return reached

@@ -1,0 +1,45 @@
+"""The tests move themselves into tools/sandbox. Where they cannot, only those marked `anywhere` run."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from stage import IN_SANDBOX, ROOT, Stage
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "anywhere: signals by id only, so it is safe outside the sandbox")
+    sandbox = str(ROOT / "tools" / "sandbox")
+    if not IN_SANDBOX and subprocess.run([sandbox, "true"], capture_output=True).returncode == 0:
+        config.pluginmanager.getplugin("capturemanager").stop_global_capturing()
+        os.execv(sandbox, [sandbox, sys.executable, "-m", "pytest", *config.invocation_params.args])
+
+
+def pytest_runtest_setup(item):
+    if not IN_SANDBOX and not item.get_closest_marker("anywhere"):
+        pytest.skip("refused: tools/sandbox cannot make a private PID namespace here")
+
+
+@pytest.fixture
+def stage(monkeypatch):
+    folder = Path(tempfile.mkdtemp(prefix="stage-"))
+    folder.chmod(0o1777)
+    stage = Stage(folder)
+    for name in ("STAGE", "PYTHONPATH"):
+        monkeypatch.setenv(name, stage.env[name])
+    yield stage
+    stage.clear()
+    shutil.rmtree(folder, ignore_errors=True)
+    if IN_SANDBOX:
+        for records in Path("/tmp").glob(".reaper-*"):
+            shutil.rmtree(records)

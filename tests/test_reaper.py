@@ -1,0 +1,387 @@
+"""`Reaper`: spawning, containment and the context manager."""
+
+import asyncio
+import errno
+import os
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from stage import NOBODY, alive, living, needs_root, pids, until
+
+from reaper import Reaper, reap
+
+pytestmark = pytest.mark.anywhere
+ESCAPE = "if daemon():\n    become(f\"title('innocent'); deaf(); idle({sys.argv[1]!r})\", env={})"
+
+
+def test_a_daemon_with_no_parent_session_environment_or_name_is_stopped(stage):
+    with Reaper(grace=0.05) as reaper:
+        reaper.spawn(stage.program(ESCAPE, "daemon")).wait()
+        daemon = stage.pid("daemon")
+    assert pids(reaper.report.forced) == {daemon} and not alive(daemon)
+
+
+def test_a_process_that_keeps_forking_and_exiting_is_caught(stage):
+    code = """
+        ready("began"); end = time.monotonic() + 20
+        log = os.open(f"{STAGE}/hops", os.O_WRONLY | os.O_APPEND | os.O_CREAT); deaf()
+        while time.monotonic() < end:
+            child() or os._exit(0)
+            os.setsid(); os.write(log, b".")
+    """
+    with Reaper(grace=0.05) as reaper:
+        reaper.spawn(stage.program(code)).wait()
+    hops = (stage.folder / "hops").stat().st_size
+    time.sleep(0.2)
+    assert reaper.report.ok and (stage.folder / "hops").stat().st_size == hops
+
+
+def test_spawn_is_popen(stage):
+    with Reaper() as reaper:
+        pipe = {"stdout": subprocess.PIPE, "text": True}
+        child = reaper.spawn("echo $0 $A; pwd; exit 3", shell=True, env={"A": "b"}, cwd="/usr", **pipe)
+        assert (child.communicate()[0], child.returncode) == ("/bin/sh b\n/usr\n", 3)
+        assert child.args == "echo $0 $A; pwd; exit 3" and type(child) is subprocess.Popen
+        assert (
+            reaper.spawn(["alias", "-c", "echo $0"], executable=b"sh", **pipe).communicate()[0] == "alias\n"
+        )
+        assert reaper.spawn(Path("/bin/true")).wait() == 0
+        probe = ["/bin/sh", "-c", "ls /proc/$$/fd; exec grep -E 'Sig(Ign|Blk)' /proc/self/status"]
+        for options in ({}, {"close_fds": False}, {"pass_fds": [0]}):
+            ours = reaper.spawn(probe, **pipe, **options).communicate()
+            assert ours == subprocess.Popen(probe, **pipe, **options).communicate()
+
+
+def test_spawn_raises_what_popen_raises(stage):
+    for name, mode in (("unmarked", 0o644), ("garbage", 0o755)):
+        (stage.folder / name).write_bytes(b"\1\2")
+        (stage.folder / name).chmod(mode)
+    cases = [(["no-such-program"], {}), ([stage.folder / "unmarked"], {}), ([stage.folder / "garbage"], {})]
+    cases += [(["true"], {"cwd": "/no/such"}), (["true"], {"env": {"PATH": "/no/such"}})]
+    with Reaper() as reaper:
+        for command, options in cases:
+            errors = []
+            for start in (subprocess.Popen, reaper.spawn):
+                with pytest.raises(OSError) as caught:
+                    start(command, **options)
+                errors.append((caught.type, caught.value.errno, os.fspath(caught.value.filename)))
+            assert errors[0] == errors[1] and errors[0][1] in (errno.ENOENT, errno.EACCES, errno.ENOEXEC)
+
+
+@needs_root
+def test_spawn_as_another_user():
+    with Reaper() as reaper:
+        child = reaper.spawn(
+            ["sh", "-c", "setsid sleep 100 >&- & echo $!"], user=NOBODY, stdout=subprocess.PIPE
+        )
+        daemon = int(child.communicate()[0])
+    assert pids(reaper.report.graceful) == {daemon}
+
+
+def test_a_closed_output_pipe_still_breaks():
+    with Reaper() as reaper:
+        child = reaper.spawn(["yes"], stdout=subprocess.PIPE)
+        child.stdout.read(1 << 20)
+        child.stdout.close()
+        assert child.wait(20) == -signal.SIGPIPE
+
+
+def test_tracking_a_running_process_marks_its_tree(stage):
+    child = stage.start("ready('root'); wait_for('go')\nif daemon():\n    idle('daemon')")
+    stage.pid("root")
+    with Reaper() as reaper:
+        assert reaper.track(child.pid, name="server") == child.pid
+        stage.tell("go")
+        child.wait()
+        daemon = stage.pid("daemon")
+    assert not alive(daemon)
+
+
+def test_reapers_side_by_side_keep_to_their_own(stage):
+    reapers = [Reaper(grace=0) for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:  # The threads that spawn end before their children do.
+        commands = [stage.program(ESCAPE, number) for number in range(4)]
+        list(pool.map(Reaper.spawn, reapers, commands))
+    daemons = stage.pids("0 1 2 3")
+    for at, reaper in enumerate(reapers):
+        assert living(daemons) == daemons[at:]
+        assert reaper.shutdown().ok
+    assert not living(daemons)
+
+
+def test_an_outer_reaper_reaches_what_an_inner_one_lost(stage):
+    inner = "import reaper; reaper.Reaper(guard=False).spawn(sys.argv[1:]); wait_for('daemon'); os._exit(0)"
+    with Reaper(grace=0) as outer:
+        outer.spawn(stage.program(inner, *stage.program(ESCAPE, "daemon"))).wait()
+    assert not alive(stage.pid("daemon"))
+
+
+def test_nested_ladders_send_one_signal_and_the_inner_guardian_goes_last(stage):
+    inner = """
+        import reaper
+        os.mkdir(f"{STAGE}/scratch"); owner = reaper.Reaper()
+        owner.remove_after(f"{STAGE}/scratch"); owner.spawn(sys.argv[1:]); idle("owner")
+    """
+    with Reaper() as outer:
+        outer.spawn(stage.program(inner, *stage.program("saves('a', 0.5); idle('a')")))
+        stage.pids("a owner")
+    assert stage.events("a") == ["TERM", "saved"] and not (stage.folder / "scratch").exists()
+    assert outer.report.ok and not outer.report.forced
+
+
+def test_reaping_one_worker_leaves_its_siblings_and_reaping_the_root_takes_its_daemons(stage):
+    code = "child() and idle('one'); child() and idle('two'); daemon() and idle('daemon'); idle('root')"
+    with Reaper() as reaper:
+        reaper.spawn(stage.program(code))
+        one, *others = stage.pids("one two daemon root")
+        assert pids(reap(one).graceful) == {one} and living(others) == others
+        assert pids(reap(others[-1]).graceful) == set(others)
+
+
+def test_stop_one_then_all_and_stay_open(stage):
+    with Reaper(grace=0) as reaper:
+        launchers = [reaper.spawn(stage.program(ESCAPE, name)) for name in "abc"]
+        daemons = stage.pids("a b c")
+        launchers[0].wait()
+        assert reaper.stop(launchers[0]).ok and living(daemons) == daemons[1:]
+        assert reaper.stop().ok and not living(daemons)
+        last = reaper.track(reaper.spawn(["sleep", "100"]), name="last")
+    assert [entry.name for entry in reaper.report.graceful + reaper.report.forced] == ["last"]
+
+
+def test_released_and_protected_processes_live(stage):
+    code = "daemon() and (comm(TOKEN), idle('named')); daemon() and idle('by-id'); idle('root')"
+    with Reaper(grace=0, protect=[f"^{stage.token}$"]) as reaper:
+        released = reaper.spawn(stage.program(ESCAPE, "released"))
+        reaper.spawn(stage.program(code))
+        root, *kept = stage.pids("root released named by-id")
+        released.wait()
+        reaper.release(released)
+        reaper.protect(kept[-1])
+    assert living([root, *kept]) == kept
+    assert resource.prlimit(kept[0], 10) == resource.prlimit(0, 10)
+
+
+def test_work_that_a_multiplexer_took_on_later_lives(stage):
+    code = """
+        if daemon():
+            if child():
+                os.setsid()
+                if child():
+                    child() and idle("nohup"); os._exit(0)
+                os.wait(); idle("window")
+            comm("tmux: server"); idle("server")
+        daemon() and idle("ours")
+    """
+    with Reaper() as reaper:
+        reaper.spawn(stage.program(code))
+        ours, *theirs = stage.pids("ours server window nohup")
+    assert living([ours, *theirs]) == theirs
+
+
+def test_children_covers_any_library_and_thread_from_then_on(stage):
+    older = stage.start(["sleep", "100"])
+    with Reaper(children=True, grace=0) as reaper:
+        with pytest.raises(RuntimeError, match="already open"):
+            Reaper(children=True)
+        thread = threading.Thread(target=subprocess.run, args=[stage.program(ESCAPE, "daemon")])
+        thread.start()
+        thread.join()
+        started = [stage.pid("daemon"), stage.start(["sleep", "100"]).pid]
+    assert reaper.report.ok and living([older.pid, *started]) == [older.pid]
+    newer = stage.start(["sleep", "100"])
+    assert Reaper(children=True).shutdown().ok and alive(newer.pid)
+
+
+def test_without_marks_tree_and_session_remain_and_the_log_says_so(stage):
+    code = """
+        import resource, reaper
+        resource.setrlimit(10, (1000, 1000)); resource.setrlimit(resource.RLIMIT_RTTIME, (10**6, 10**6))
+        with reaper.Reaper() as owner:
+            owner.spawn(["sh", "-c", "(sleep 100 & echo $! >$STAGE/x); mv $STAGE/x $STAGE/orphan.pid; sleep 100"], start_new_session=True)
+            wait_for("orphan")
+    """
+    result = stage.run(code)
+    assert "cannot mark a job" in result.stderr and not alive(stage.pid("orphan"))
+
+
+class Finished(Exception):
+    pass
+
+
+class FinishedEarly(Finished):
+    pass
+
+
+def test_only_suppressed_types_are_swallowed_and_it_always_shuts_down():
+    with Reaper(suppress=Finished) as reaper:
+        child = reaper.spawn(["sleep", "100"])
+        raise FinishedEarly
+    assert child.returncode == -signal.SIGTERM
+    with pytest.raises(KeyError), Reaper(suppress=[Finished]) as reaper:
+        child = reaper.spawn(["sleep", "100"])
+        raise KeyError
+    assert child.returncode == -signal.SIGTERM
+
+
+def test_callbacks_run_once_last_first_and_one_that_fails_or_hangs_stops_nothing():
+    calls, forever = [], threading.Event()
+    with Reaper(cancel_wait=0.6) as reaper:
+        child = reaper.spawn(["sleep", "100"])
+        reaper.callback(calls.append, "first")
+        reaper.callback(forever.wait)
+        reaper.callback(lambda: 1 / 0)
+        reaper.callback(lambda: calls.append("last"))
+    forever.set()
+    assert reaper.shutdown() is reaper.report and calls == ["last", "first"] and child.returncode
+    assert [entry.reason[:24] for entry in reaper.report.errors] == [
+        "raised ZeroDivisionError",
+        "did not return",
+    ]
+
+
+def test_after_shutdown_spawn_raises_and_track_stops_its_target(stage):
+    reaper = Reaper()
+    reaper.shutdown()
+    with pytest.raises(RuntimeError, match="shut down"):
+        reaper.spawn(["true"])
+    child = stage.start(["sleep", "100"])
+    with pytest.raises(RuntimeError, match="shut down"):
+        reaper.track(child)
+    assert child.returncode == -signal.SIGTERM
+
+
+def test_simultaneous_shutdowns_share_one_ladder(stage):
+    reaper = Reaper()
+    reaper.spawn(stage.program("saves('a'); idle('a')"))
+    stage.pid("a")
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(Reaper.shutdown, [reaper] * 4)) == {reaper.report}
+    assert stage.events("a") == ["TERM", "saved"]
+
+
+def test_shutdown_from_a_signal_handler_during_shutdown(stage):
+    code = """
+        import reaper
+        owner, seen = reaper.Reaper(), []
+        signal.signal(signal.SIGALRM, lambda *_: seen.append(owner.shutdown()))
+        owner.spawn(sys.argv[1:]); wait_for("a"); signal.setitimer(signal.ITIMER_REAL, 0.1)
+        assert [owner.shutdown()] == seen and seen[0].ok
+    """
+    stage.check(code, *stage.program("saves('a', 1); idle('a')"))
+    assert stage.events("a") == ["TERM", "saved"]
+
+
+def test_a_signalled_owner_can_still_signal_what_it_starts_afterwards(stage):
+    code = """
+        import reaper
+        def handler(*_):
+            with reaper.Reaper(grace=1000) as owner:
+                owner.spawn(["sleep", "100"])
+            os._exit(0)
+        signal.signal(signal.SIGTERM, handler); idle("owner")
+    """
+    stage.start(code)
+    assert not reap(stage.pid("owner"), grace=20).forced
+
+
+def test_a_forked_copy_stops_only_its_own(stage):
+    code = """
+        import reaper
+        with reaper.Reaper() as owner:
+            parents = owner.spawn(["sleep", "100"])
+            if child():
+                own = owner.spawn(["sleep", "100"])
+                assert [entry.pid for entry in owner.shutdown().graceful] == [own.pid] and reaper.find()
+                sys.exit(0)
+            assert os.wait()[1] == 0 and parents.poll() is None
+    """
+    stage.check(code)
+
+
+def test_paths_go_only_when_nothing_has_survived(stage):
+    scratch = stage.folder / "scratch"
+    (scratch / "read-only").mkdir(parents=True)
+    (scratch / "read-only" / "outward").symlink_to(stage.folder)
+    (scratch / "read-only").chmod(0o500)
+    with Reaper(grace=0, force=False) as reaper:
+        reaper.remove_after(scratch)
+        reaper.spawn(stage.program("deaf(); idle('a')"))
+        stage.pid("a")
+    assert scratch.exists() and not reaper.report.removed
+    with Reaper() as reaper:
+        assert reaper.remove_after(scratch) is scratch
+    assert reaper.report.removed == [str(scratch)] and not scratch.exists() and stage.pid("a")
+
+
+@pytest.mark.parametrize(
+    "path", ["", "/", "/tmp", "/tmp/", "/dev/shm/.", "/tmp/x/..", "/usr", "/home/someone"]
+)
+def test_shared_folders_are_refused(path):
+    reaper = Reaper()
+    with pytest.raises(ValueError, match="refusing"):
+        reaper.remove_after(path)
+
+
+def test_async_shutdown_leaves_the_loop_running_and_survives_cancellation(stage):
+    async def main():
+        async def owner():
+            async with reaper:
+                reaper.track(
+                    await asyncio.create_subprocess_exec(*stage.program("saves('a', 1, 7); idle('a')"))
+                )
+                await asyncio.to_thread(stage.pid, "a")
+
+        task = asyncio.create_task(owner())
+        while not stage.events("a"):
+            await asyncio.sleep(0.005)
+        assert stage.events("a") == ["TERM"]
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert stage.events("a") == ["TERM", "saved"] and await reaper.ashutdown() is reaper.report
+        await asyncio.sleep(0.05)
+
+    reaper = Reaper()
+    asyncio.run(main())
+    assert reaper.report.ok
+
+
+@pytest.mark.parametrize("first", ["import reaper; owner = reaper.Reaper(); owner.spawn(['true'])", ""])
+def test_the_interpreter_exits_although_a_pool_thread_waits_on_a_child(stage, first):
+    code = f"""
+        {first}
+        from concurrent.futures import ThreadPoolExecutor
+        import reaper
+        child = reaper.Reaper(guard=False).spawn(["sleep", "1000"]); ready("child", child.pid)
+        pool = ThreadPoolExecutor(); pool.submit(child.wait)
+    """
+    stage.check(code)
+    assert not alive(stage.pid("child"))
+
+
+def test_exit_leaves_a_reaper_that_another_thread_is_using(stage):
+    code = """
+        import threading, reaper
+        def work():
+            with reaper.Reaper() as owner:
+                child = owner.spawn(["sleep", "0.5"]); ready("spawned"); print(child.wait())
+        threading.Thread(target=work).start(); wait_for("spawned")
+    """
+    assert stage.check(code) == "0\n"
+
+
+def test_finished_spawns_are_forgotten_but_not_their_daemons(stage):
+    with Reaper(grace=0) as reaper:
+        reaper.spawn(stage.program(ESCAPE, "daemon")).wait()
+        for _ in range(300):
+            reaper.spawn(["true"]).wait()
+        assert len(reaper._register.all()) <= 64 and len(reaper._custody.marks) <= 64
+    assert not alive(stage.pid("daemon"))

@@ -1,0 +1,187 @@
+"""Tracked futures, threads and pools. The pools rely on CPython's internals: run these on each version."""
+
+import asyncio
+import gc
+import threading
+import tracemalloc
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import pytest
+from stage import alive, living
+
+from reaper import Reaper
+
+pytestmark = pytest.mark.anywhere
+METHODS = pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+
+
+class Trial:
+    """Its controller obeys at the step named."""
+
+    def __init__(self, obeys):
+        self.obeys, self.calls, self.started, self.over = obeys, [], threading.Event(), threading.Event()
+
+    def run(self):
+        self.started.set()
+        self.over.wait(60)
+
+    def step(self, name):
+        self.calls.append(name)
+        if self.obeys == name:
+            self.over.set()
+        elif self.obeys == "raises":
+            raise RuntimeError("controller broke")
+        elif self.obeys == "hangs":
+            self.over.wait(60)
+
+
+def test_a_tuner_asks_all_then_forces_then_names_the_abandoned(caplog):
+    trials = {name: Trial(name) for name in ("hangs", "raises", "cancel", "force", "queued")}
+    with Reaper(cancel_wait=0.2, kill_wait=0.3, grace=1000) as reaper:
+        pool = ThreadPoolExecutor(4)
+        futures = {name: pool.submit(trial.run) for name, trial in trials.items()}
+        for name, trial in trials.items():
+            steps = {step: lambda trial=trial, step=step: trial.step(step) for step in ("cancel", "force")}
+            reaper.track(futures[name], name=name, **steps)
+            assert name == "queued" or trial.started.wait(20)
+    for trial in trials.values():
+        trial.over.set()
+    pool.shutdown()
+    both, report = ["cancel", "force"], reaper.report
+    assert [trial.calls for trial in trials.values()] == [both, both, ["cancel"], both, []]
+    outcome = [
+        [entry.name for entry in entries] for entries in (report.graceful, report.forced, report.abandoned)
+    ]
+    assert outcome == [["cancel", "queued"], ["force"], ["hangs", "raises"]] and futures["queued"].cancelled()
+    assert len(report.errors) == 4 and report.abandoned[0].pid is None and reaper._register.all() == []
+    assert (
+        "abandoned 2: hangs: still running" in caplog.text and "block the interpreter's exit" in caplog.text
+    )
+
+
+def test_a_thread_that_waits_on_a_child_ends_with_it():
+    with Reaper(cancel_wait=1000) as reaper:
+        thread = reaper.track(threading.Thread(target=reaper.spawn(["sleep", "100"]).wait, name="waiter"))
+        thread.start()
+    assert reaper.report.ok and {entry.name for entry in reaper.report.graceful} == {"sleep", "waiter"}
+
+
+def test_a_thread_pool_is_shut_down_with_its_queue():
+    stop = threading.Event()
+    with Reaper() as reaper:
+        pool = reaper.track(ThreadPoolExecutor(1), cancel=stop.set)
+        futures = [pool.submit(stop.wait) for _ in range(5)]
+    assert reaper.report.ok and all(future.cancelled() for future in futures[1:])
+
+
+def test_a_hanging_done_callback_holds_up_no_other_cancellation():
+    futures, forever = [Future() for _ in range(3)], threading.Event()
+    futures[0].add_done_callback(lambda _: forever.wait(60))
+    with Reaper() as reaper:
+        for future in futures:
+            reaper.track(future)
+    forever.set()
+    assert all(future.cancelled() for future in futures)
+
+
+def test_an_asyncio_task_is_cancelled():
+    async def main():
+        async with Reaper() as reaper:
+            task = reaper.track(asyncio.create_task(asyncio.sleep(100)))
+        assert task.cancelled() and reaper.report.ok
+
+    asyncio.run(main())
+
+
+def test_memory_is_flat_over_100_000_futures():
+    with Reaper() as reaper:
+        tracemalloc.start()
+        for _ in range(100_000):
+            reaper.track(Future(), name="trial", cancel=print).set_result(None)
+        gc.collect()
+        kept = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+    assert kept < 100_000
+
+
+def test_what_cannot_be_tracked_is_named():
+    with Reaper() as reaper:
+        with pytest.raises(TypeError, match="'vllm'"):
+            reaper.track("vllm")
+        with pytest.raises(TypeError, match="take functions"):
+            reaper.track(Future(), cancel=True)
+
+
+POOL = """
+    import multiprocessing, reaper
+    from concurrent.futures import ProcessPoolExecutor
+    def task(name, seconds=None):
+        daemon() and idle(f"{name}-daemon")
+        saves(name, seconds) if seconds else deaf()
+        idle(name)
+    if __name__ == "__main__":
+        context = multiprocessing.get_context(sys.argv[1])
+"""
+
+
+def check_pool(stage, method, body):
+    """The program must also be able to exit, with nothing on standard error."""
+    result = stage.run(POOL + body, method, env={"PYTHONWARNINGS": "ignore::DeprecationWarning"})
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@METHODS
+def test_executor_workers_started_later_get_one_signal_each(stage, method):
+    body = """
+        with reaper.Reaper() as owner:
+            pool = owner.track(ProcessPoolExecutor(2, context))
+            futures = [pool.submit(task, *each) for each in [("a", 0.01), ("b", 0.5), *[("queued", 1)] * 8]]
+            for name in ("a", "b", "a-daemon", "b-daemon"):
+                wait_for(name)
+        assert owner.report.ok and not owner.report.forced and futures[-1].cancelled() and futures[0].exception(0)
+    """
+    check_pool(stage, method, body)
+    assert stage.events("a") == stage.events("b") == ["TERM", "saved"]
+    assert not living(stage.pids("a b a-daemon b-daemon"))
+
+
+@METHODS
+def test_a_pool_replaces_no_worker_and_its_replacements_are_covered(stage, method):
+    body = """
+        with reaper.Reaper(grace=0.3) as owner:
+            pool = owner.track(context.Pool(3, maxtasksperchild=1))
+            pool.map(abs, range(9), chunksize=1)
+            pool.apply_async(task, ["a"]); wait_for("a"); wait_for("a-daemon")
+        assert owner.report.ok and len(owner.report.forced) == 1 and not multiprocessing.active_children()
+    """
+    check_pool(stage, method, body)
+    assert not living(stage.pids("a a-daemon"))
+
+
+@METHODS
+def test_a_process_tracked_before_it_starts_keeps_its_exit_code(stage, method):
+    body = """
+        with reaper.Reaper(grace=0.1) as owner:
+            process = owner.track(context.Process(target=task, args=["a"]))
+            process.start(); wait_for("a"); wait_for("a-daemon")
+        process.join(); assert process.exitcode == -9
+    """
+    check_pool(stage, method, body)
+    assert not alive(stage.pid("a-daemon"))
+
+
+@METHODS
+def test_children_stops_untracked_pools_and_spares_the_callers_helpers(stage, method):
+    body = """
+        with reaper.Reaper(children=True, grace=20) as owner:
+            pool = context.Pool(2); pool.apply_async(task, ["a", 0.01])
+            context.Process(target=task, args=["b", 0.01]).start()
+            for name in ("a", "b", "a-daemon", "b-daemon"):
+                wait_for(name)
+        assert owner.report.ok and not owner.report.forced
+        later = context.Process(target=time.sleep, args=[0.3]); later.start()
+        reaper.Reaper(children=True).shutdown(); later.join()
+        assert later.exitcode == 0
+    """
+    check_pool(stage, method, body)
+    assert not living(stage.pids("a b a-daemon b-daemon"))
