@@ -1,0 +1,69 @@
+"""What the commands' arguments have in common: exit codes, help, and how values are spelt."""
+
+from __future__ import annotations
+
+import argparse
+import re
+
+from .._policy import signal_number
+from . import output
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+DONE, NOTHING_TO_DO, STILL_THERE, BAD_USAGE, INTERRUPTED = 0, 1, 2, 3, 130
+
+_NUMBER = r"(\d+(?:\.\d*)?|\.\d+) *([a-z]*)"
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_BYTES = {"b": 1} | {
+    letter + ending: 1024**power for power, letter in enumerate("kmgt", 1) for ending in ("", "b", "i", "ib")
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str, examples: str, failure: int = BAD_USAGE) -> None:
+        super().__init__(
+            prog=prog,
+            description=description,
+            epilog="examples:" + examples.rstrip().replace("\n", "\n  "),
+            # With no width it imports shutil to find one, at every start.
+            formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(
+                prog, max_help_position=26, width=100
+            ),
+            allow_abbrev=False,
+        )
+        self._failure = failure
+
+    def read(self, words: list[str]) -> argparse.Namespace:
+        """Options and other words may come in any order, except where the rest is a command."""
+        takes_command = any(action.nargs == argparse.REMAINDER for action in self._actions)
+        return self.parse_args(words) if takes_command or "--" in words else self.parse_intermixed_args(words)
+
+    def error(self, message: str) -> NoReturn:
+        output.note(f"{self.prog}: error: {message}")
+        output.note(f"Try '{self.prog} --help'.")
+        raise SystemExit(self._failure)
+
+
+def _scaled(text: str, units: dict[str, float] | dict[str, int], expected: str) -> float:
+    found = re.fullmatch(_NUMBER, text.strip().lower(), re.ASCII)
+    if not found or found[2] not in units or len(found[1]) > 20:
+        raise argparse.ArgumentTypeError(f"{text!r} is not {expected}")
+    return float(found[1]) * units[found[2]]
+
+
+def duration(text: str) -> float:
+    return _scaled(text, _SECONDS, "a duration such as 90, 1.5s, 10m or 2h")
+
+
+def size(text: str) -> int:
+    """Every unit is a power of 1024. A bare number is refused, because it could be bytes or MiB."""
+    return int(_scaled(text, _BYTES, "a size with its unit, such as 500MiB or 2G"))
+
+
+def signal(text: str) -> int:
+    try:
+        return signal_number(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

@@ -1,0 +1,139 @@
+"""Runs a command, and leaves nothing of it behind when it exits, times out, or this command is killed.
+
+It exits with the command's status, or as timeout(1) does: 124 time ran out, 125 run itself failed,
+126 the command cannot be executed, 127 it was not found."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+from contextlib import nullcontext, suppress
+
+from .._deadline import is_readable
+from .._targets import is_running
+from . import output
+from .parser import DONE, Parser, duration
+from .reach import Reach
+from .state import StateFiles
+from .supervisor import Supervisor
+
+EXAMPLES = """
+reaper run -- torchrun --nproc-per-node 8 train.py
+reaper run --timeout 2h --grace 5m -- python train.py
+reaper run --name train --detach -- python train.py    then: reaper stop train
+"""
+TIMED_OUT, FAILURE, CANNOT_EXECUTE, NOT_FOUND = 124, 125, 126, 127
+_START_TIME = 60.0
+
+
+def describe(parser: Parser) -> None:
+    parser.usage = "%(prog)s [options] -- COMMAND..."
+    add = parser.add_argument
+    add("--name", help="write DIR/NAME.pid and DIR/NAME.env, for reaper stop")
+    add("--state-dir", metavar="DIR", help="default: $ARTIFACT_ROOT/run_state, else ~/.local/state/reaper")
+    add("--detach", action="store_true", help="go on in the background, and print the command's pid")
+    add("--log", metavar="FILE", help="append the output here (default with --detach: DIR/NAME.log)")
+    add("--timeout", type=duration, metavar="D", help="end the command after this long")
+    add("--grace", type=duration, default=30, metavar="D", help="time between TERM and KILL (default: 30s)")
+    add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the command and its arguments")
+
+
+def perform(arguments: argparse.Namespace) -> int:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise ValueError("there is no command: write it after --")
+    if arguments.detach and arguments.name is None and not arguments.log:
+        raise ValueError("--detach needs --name or --log, or the output would be lost")
+    files = None if arguments.name is None else StateFiles.named(arguments.name, arguments.state_dir)
+    log_path = arguments.log
+    if files:
+        files.make_folder()
+        log_path = log_path or (files.pid_path.removesuffix("pid") + "log" if arguments.detach else None)
+    _open_standard_streams()
+    log = os.open(log_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666) if log_path else None
+    launcher = _detach() if arguments.detach else None
+
+    supervisor = Supervisor(arguments.grace)
+    try:
+        if failure := _start(supervisor, command, log, files):
+            return failure
+        if launcher and log:
+            output.say(str(supervisor.popen.pid))
+            for stream in (1, 2):
+                os.dup2(log, stream)
+            os.write(launcher, b"started")
+            os.close(launcher)
+        timed_out = supervisor.watch(arguments.timeout)
+    finally:
+        report = supervisor.finish()
+        if files and report and report.ok:
+            with suppress(OSError), files.locked():
+                files.remove()
+    return _exit_code(supervisor.popen.poll(), timed_out)
+
+
+def _open_standard_streams() -> None:
+    """A closed one would be the next descriptor opened."""
+    while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(null, True)
+    os.close(null)
+
+
+def _detach() -> int:
+    """Goes on in a new session, and returns a pipe on which to tell the launcher that the command runs."""
+    reader, writer = os.pipe()
+    if child := os.fork():
+        os.close(writer)
+        if not is_readable(reader, _START_TIME):
+            raise TimeoutError(f"the command has not started yet; process {child} is still trying")
+        os._exit(DONE if os.read(reader, 16) else os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) & 0xFF)
+    os.setsid()
+    with open(os.devnull) as null:
+        os.dup2(null.fileno(), 0)
+    os.close(reader)
+    return writer
+
+
+def _start(
+    supervisor: Supervisor, command: list[str], log: int | None, files: StateFiles | None
+) -> int | None:
+    """Returns an exit code if the command cannot be run."""
+    with files.locked() if files else nullcontext():
+        if files:
+            _claim(files)
+        try:
+            supervisor.start(command, log)
+        except OSError as error:
+            output.note(f"reaper run: error: {output.cause(error)}")
+            return {FileNotFoundError: NOT_FOUND, BlockingIOError: FAILURE}.get(type(error), CANNOT_EXECUTE)
+        if files:
+            files.record(supervisor.popen.pid, supervisor.work.root, supervisor.work.mark)
+    return None
+
+
+def _claim(files: StateFiles) -> None:
+    taken = f"a run of this name is still going (see {files.pid_path}): stop it, or choose another name"
+    probe = StateFiles(files.pid_path, owns_env=True)
+    if run := probe.read(claims_too=True):
+        run.refuse_if_foreign()
+        reach = Reach.of_run(run)
+        members = reach.members(look_only=True)
+        members.refresh()
+        starting = not run.pid and not run.before_this_boot and is_running(run.supervisor)
+        if starting or reach.doubtful or members.tree.living():
+            raise ValueError(taken)
+        probe.remove()
+    try:
+        files.claim()
+    except FileExistsError:
+        raise ValueError(taken) from None
+
+
+def _exit_code(status: int | None, timed_out: bool) -> int:
+    if timed_out and status != -signal.SIGKILL:
+        return TIMED_OUT
+    if status == -signal.SIGINT:  # A shell ends its loop only if its child died of the Ctrl-C.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    return FAILURE if status is None else status if status >= 0 else 128 - status

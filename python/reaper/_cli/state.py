@@ -1,0 +1,218 @@
+"""A run's two state files: where they are, whether they can be trusted, and what they record."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from .. import _records
+from .._deadline import Deadline, within
+from .._native import FIRST_MARK, LAST_MARK, Process
+from . import state_format
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import TypeVar
+
+    T = TypeVar("T")
+
+FORMAT = "1"
+_STORAGE_TIME = 10.0
+
+
+class Run:
+    """What the state files say. Only `reaper run` records the fields from `start` on."""
+
+    def __init__(self, pid: int | None, written: float, variables: dict[str, str]) -> None:
+        self.pid = pid
+        self.written = written
+        self.supervisor = _identity(variables.get("REAPER_SUPERVISOR"))
+        if variables.get("REAPER_FORMAT", FORMAT) != FORMAT:
+            raise ValueError(f"it is in format {variables['REAPER_FORMAT']}, which needs a newer reaper")
+        if pid and variables.get("REAPER_PID", str(pid)) != str(pid):
+            variables, self.supervisor = (
+                {},
+                None,
+            )  # They are of an earlier run, whose pid file was overwritten.
+        self.pgid = (
+            state_format.process_id(variables["PGID"], "process group") if "PGID" in variables else None
+        )
+        self.start = _number(variables.get("REAPER_START"))
+        self.mark = _number(variables.get("REAPER_MARK"))
+        if self.mark is not None and not FIRST_MARK <= self.mark <= LAST_MARK:
+            raise ValueError(f"{self.mark} is not a mark")
+        self.host = variables.get("REAPER_HOST")
+        self.boot = variables.get("REAPER_BOOT_ID")
+        self.namespace = variables.get("REAPER_PID_NAMESPACE")
+
+    @property
+    def before_this_boot(self) -> bool:
+        return self.boot not in (None, _records.place()[0])
+
+    def refuse_if_foreign(self) -> None:
+        if self.host not in (None, os.uname().nodename):
+            raise ValueError(f"this run was started on host {self.host}: stop it there")
+        if not self.before_this_boot and self.namespace not in (None, _records.place()[1]):
+            raise ValueError(
+                "this run was started in another container (PID namespace): stop it there or, if that "
+                "container has gone, delete its state files"
+            )
+
+
+def _number(text: str | None) -> int | None:
+    if text is not None and not (text.isascii() and text.isdecimal() and len(text) <= 19):
+        raise ValueError(f"{text[:40]!r} is not a number")
+    return None if text is None else int(text)
+
+
+def _identity(text: str | None) -> tuple[int, int] | None:
+    pid, _, start = (text or "").partition(":")
+    return (_number(pid) or 0, _number(start) or 0) if text else None
+
+
+def default_folder() -> str:
+    if root := os.environ.get("ARTIFACT_ROOT"):
+        return os.path.join(root, "run_state")
+    home = os.environ.get("XDG_STATE_HOME", "")
+    return os.path.join(home if os.path.isabs(home) else os.path.expanduser("~/.local/state"), "reaper")
+
+
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_ino, status.st_mtime_ns
+
+
+def _refuse_if_planted(path: str, status: os.stat_result) -> None:
+    for each in (os.lstat(path), status):
+        if each.st_uid not in (0, os.geteuid()):
+            raise ValueError(f"it belongs to user {each.st_uid}, who could have planted it")
+    if status.st_mode & stat.S_IWOTH:
+        raise ValueError("any user can write to it; check it, then chmod o-w it")
+    folder = os.stat(os.path.dirname(path))
+    if folder.st_mode & stat.S_IWOTH and not folder.st_mode & stat.S_ISVTX:
+        raise ValueError("any user can replace the files in its folder; check it, then chmod o-w the folder")
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("it is not a regular file")
+
+
+class StateFiles:
+    """Storage may be a hung network file system, so every method has a deadline."""
+
+    def __init__(self, pid_path: str, *, owns_env: bool) -> None:
+        self.pid_path = os.path.abspath(pid_path)
+        self.env_path = self.pid_path.removesuffix(".pid") + ".env"
+        self.folder = os.path.dirname(self.pid_path)
+        self._owns_env = owns_env
+        """Beside a pid file that was named by its path, an env file may be somebody's settings."""
+        self._versions: dict[str, tuple[int, int]] = {}
+
+    @classmethod
+    def named(cls, name: str, folder: str | None) -> StateFiles:
+        if not name.strip() or "/" in name or not name.isprintable():
+            raise ValueError(f"{name!r} is not a run's name: it must be printable, and have no slash")
+        if folder == "":
+            raise ValueError("--state-dir is empty; is a shell variable unset?")
+        return cls(os.path.join(folder or default_folder(), f"{name}.pid"), owns_env=True)
+
+    def _in_time(self, action: Callable[[], T]) -> T:
+        return within(_STORAGE_TIME, f"the file system of {self.folder}", action)
+
+    def _load(self, path: str, parse: Callable[[bytes, float], T]) -> T | None:
+        try:
+            with open(
+                path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)
+            ) as file:
+                status = os.fstat(file.fileno())
+                _refuse_if_planted(path, status)
+                self._versions[path] = _version(status)
+                return parse(file.read(state_format.LARGEST + 1), status.st_mtime)
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+
+    def read(self, *, claims_too: bool = False) -> Run | None:
+        """None if there is no pid file. A claim is an env file alone, of a run that is just starting."""
+        return self._in_time(lambda: self._read(claims_too))
+
+    def _read(self, claims_too: bool) -> Run | None:
+        found = self._load(self.pid_path, lambda content, written: (state_format.parse_pid(content), written))
+        if not found and not claims_too:
+            return None
+        pid, written = found or (None, 0.0)
+        run = self._load(self.env_path, lambda content, _: Run(pid, written, state_format.parse_env(content)))
+        if run and not self._owns_env and not run.host:
+            del self._versions[self.env_path]
+        return run or (Run(pid, written, {}) if found else None)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other commands on this host from changing the folder's files meanwhile."""
+        folder = self._in_time(lambda: os.open(self.folder, os.O_RDONLY))
+
+        def lock() -> bool:
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:  # Some file systems have no locks; `claim` is still exclusive.
+                return not isinstance(error, BlockingIOError)
+            return True
+
+        try:
+            if not self._in_time(lambda: Deadline(_STORAGE_TIME / 2).wait_until(lock)):
+                raise TimeoutError(f"{self.folder} stays locked by another process")
+            yield
+        finally:
+            os.close(folder)
+
+    def remove(self) -> None:
+        """Removes the files that were read or written, but not those of a newer run of the same name."""
+
+        def remove() -> None:
+            for path, version in self._versions.items():
+                with suppress(FileNotFoundError):
+                    if _version(os.stat(path)) == version:
+                        os.unlink(path)
+
+        self._in_time(remove)
+
+    def make_folder(self) -> None:
+        self._in_time(lambda: os.makedirs(self.folder, 0o755, exist_ok=True))
+
+    def claim(self) -> None:
+        """Raises FileExistsError if another run, perhaps on another host, was first."""
+        self._in_time(lambda: self._write(self.env_path, _env_text({}), os.link))
+
+    def record(self, pid: int, process: Process | None, mark: int | None) -> None:
+        start = process._identity[1] if process else 0
+        variables = {"PGID": pid, "REAPER_PID": pid, "REAPER_START": start, "REAPER_MARK": mark or ""}
+        self._in_time(lambda: self._write(self.env_path, _env_text(variables), os.replace))
+        self._in_time(lambda: self._write(self.pid_path, f"{pid}\n", os.replace))
+
+    def _write(self, path: str, text: str, publish: Callable[[str, str], None]) -> None:
+        draft = os.path.join(self.folder, f".draft-{os.urandom(8).hex()}")
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "w") as file:
+                file.write(text)
+            version = _version(os.stat(draft))
+            _refuse_if_planted(draft, os.stat(draft))
+            publish(draft, path)
+            self._versions[path] = version
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+
+
+def _env_text(variables: dict[str, object] | dict[str, int | str]) -> str:
+    boot, namespace = _records.place()
+    own = {
+        "REAPER_FORMAT": FORMAT,
+        "REAPER_HOST": f"'{os.uname().nodename}'",
+        "REAPER_BOOT_ID": boot,
+        "REAPER_PID_NAMESPACE": f"'{namespace}'",
+        "REAPER_SUPERVISOR": "{}:{}".format(*Process(os.getpid())._identity),
+    }
+    return "".join(f"{name}={value}\n" for name, value in {**variables, **own}.items())

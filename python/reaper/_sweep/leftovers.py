@@ -1,0 +1,66 @@
+"""What a sweep with no selector takes: only what is provably left over."""
+
+from __future__ import annotations
+
+import os
+
+from .. import _native, _records
+from .._finish import members_of
+from .._marks import Marks
+from .._native import Patterns, Process
+from .._targets import is_running
+from .presets import PRESETS
+from .request import Request
+from .sparing import Sparing
+from .suspects import framework_processes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._records import Record
+
+
+class Leftovers:
+    def __init__(self, request: Request, sparing: Sparing) -> None:
+        everything = _native.scan(Patterns([]), request.uid)
+        self.suspects: dict[Process, str] = {}
+        self.records: list[tuple[Record, list[Process]]] = []
+        """Reapers whose owner and guardian have died, with what is left of their jobs."""
+        self.named = {
+            process: f"not provably left over; --preset {names[0]} takes it"
+            for process, names in framework_processes(everything, list(PRESETS)).items()
+        }
+        self.wedged = [process for process in everything if process._wedged]
+
+        # Only those of jobs that have ended get past the rules for sparing.
+        orphans = list(filter(sparing.kin.is_adopted, everything))
+        sparing.origins.load(orphans)
+        for process in orphans:
+            if job := sparing.origins[process].job:
+                self.suspects[process] = f"its Slurm job {job} has ended"
+        for process in filter(sparing.kin.is_stray_worker, self.named):
+            self.suspects[process] = "a worker whose launcher has died"
+        self._add_dead_reapers(request, sparing)
+
+    def _add_dead_reapers(self, request: Request, sparing: Sparing) -> None:
+        users = _records.users() if request.uid is None else {request.uid}
+        records = [record for uid in users for record in _records.load_reapers(uid)]
+        records = [
+            each for each in records if not is_running(each["owner"]) and not is_running(each.get("guardian"))
+        ]
+        marks = Marks(Process(os.getpid())._identity)
+        marks.users |= users
+        carried = {mark for p in (_native.select() if records else ()) for mark in marks.chain(p._mark())}
+        for record in records:
+            living = []
+            if any(mark in carried or is_running(each.get("root")) for mark, each in record["marks"].items()):
+                members = members_of(record, look_only=True)
+                members.refresh()
+                living = members.tree.living()
+                sparing.protected.update(members.spared)
+            self.records.append((record, living))
+            if _forces(record):
+                self.suspects.update(dict.fromkeys(living, f"its Reaper (pid {record['owner'][0]}) has died"))
+
+
+def _forces(record: Record) -> bool:
+    return isinstance(record.get("policy"), dict) and record["policy"].get("force") is True

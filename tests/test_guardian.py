@@ -1,0 +1,185 @@
+"""The guardian, and the sweep that finishes its work when it dies too."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from stage import alive, living, pids, until
+
+from reaper import Reaper
+
+OWNER = """
+    import ast, subprocess, reaper
+    owner = reaper.Reaper(**ast.literal_eval(sys.argv[1]))
+    os.mkdir(owner.remove_after(f"{STAGE}/scratch"))
+    job = owner.spawn(sys.argv[2:], start_new_session=True, stdout=subprocess.PIPE)
+"""
+JOB = "daemon() and (deaf(), idle('daemon')); saves('job'); idle('job')"
+
+
+def start_owner(stage, job=JOB, then="idle('owner')", under=(), **settings):
+    command = stage.program(f"{OWNER}    {then}", {"grace": 1, **settings}, *stage.program(job))
+    return stage.start([*under, *command], start_new_session=True)
+
+
+def guardians():
+    return [
+        each
+        for each in psutil.process_iter(["name"])
+        if each.info["name"] == "reaper-guardian" and alive(each.pid)
+    ]
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+@pytest.mark.parametrize("adopter", ["init", "subreaper", "no pidfds"])
+def test_the_job_and_its_paths_go_when_the_owner_is_killed(stage, kill, adopter):
+    wrappers = {
+        "subreaper": "subreaper(); child() and (os.setsid(), os.execv(sys.argv[1], sys.argv[1:])); idle()",
+        "no pidfds": "refuse(434, 38); os.execv(sys.argv[1], sys.argv[1:])",
+    }
+    start_owner(stage, under=stage.program(wrappers[adopter]) if adopter in wrappers else ())
+    owner, *job = stage.pids("owner job daemon")
+    kill(owner, signal.SIGKILL)
+    until(lambda: not guardians())
+    assert not living(job) and stage.events("job") == ["TERM", "saved"]
+    assert not (stage.folder / "scratch").exists() and not list(
+        Path(f"/tmp/.reaper-{os.geteuid()}").iterdir()
+    )
+
+
+def test_a_job_that_never_stops_printing_can_still_save(stage):
+    job = "saves('job'); ready('job')\nwhile True:\n    os.write(1, b'x' * 5000)"
+    start_owner(stage, job, then="wait_for('job'); time.sleep(0.1); idle('owner')", grace=20)
+    os.kill(stage.pid("owner"), signal.SIGKILL)
+    until(lambda: not guardians())
+    assert stage.events("job") == ["TERM", "saved"]
+
+
+def test_an_inherited_pipe_whose_reader_has_died_is_drained(stage):
+    code = "import reaper; reader, writer = os.pipe(); reaper.Reaper().spawn(sys.argv[1:], stdout=writer); idle('owner')"
+    stage.start(code, *stage.program("saves('job'); idle('job')"))
+    os.kill(stage.pids("owner job")[0], signal.SIGKILL)
+    until(lambda: not guardians())
+    assert stage.events("job") == ["TERM", "saved"]
+
+
+def test_untracked_released_and_forked_children_live(stage):
+    then = """free = owner.spawn(["sleep", "100"]); owner.release(free); ready("released", free.pid)
+    ready("mpi", subprocess.Popen(["sleep", "100"]).pid); child() and idle("fork"); idle("owner")"""
+    start_owner(stage, "idle('job')", then)
+    owner, job, *others = stage.pids("owner job released mpi fork")
+    os.kill(owner, signal.SIGKILL)
+    until(lambda: not guardians())
+    assert living([job, *others]) == others
+
+
+def test_children_and_pool_workers_are_guarded(stage):
+    code = """
+        import subprocess, reaper
+        from concurrent.futures import ProcessPoolExecutor
+        if __name__ == "__main__":
+            pool = reaper.Reaper().track(ProcessPoolExecutor(1)); pool.submit(idle, "worker")
+            reaper.Reaper(children=True)
+            ready("child", subprocess.Popen(["sleep", "100"]).pid); idle("owner")
+    """
+    stage.start(code, stderr=subprocess.DEVNULL)
+    owner, *job = stage.pids("owner worker child")
+    os.kill(owner, signal.SIGKILL)
+    until(lambda: not guardians())
+    assert not living(job)
+
+
+def test_one_small_quiet_stranger_for_all_reapers_until_the_last_closes(stage):
+    with open("/dev/zero") as device, Reaper() as first, Reaper() as second:
+        os.set_inheritable(device.fileno(), True)
+        assert not guardians()
+        first.spawn(["sleep", "100"]), second.spawn(["sleep", "100"])
+        (guardian,) = guardians()
+        assert guardian.ppid() != os.getpid() and os.getsid(guardian.pid) == guardian.pid
+        assert "python" not in " ".join(guardian.cmdline()) and guardian.memory_info().rss < 12 << 20
+        held = {os.readlink(link) for link in Path(f"/proc/{guardian.pid}/fd").iterdir()}
+        assert not held & {"/dev/zero", os.readlink("/proc/self/fd/1")} and guardian.cwd() == "/"
+        until(lambda: guardian.status() == "sleeping")
+        switches = guardian.num_ctx_switches()
+        time.sleep(0.5)
+        assert guardian.num_ctx_switches() == switches
+        first.shutdown()
+        assert guardians() == [guardian]
+    assert not guardians()
+
+
+def test_a_guardian_that_dies_is_replaced(stage):
+    start_owner(stage)
+    owner, *job = stage.pids("owner job daemon")
+    (first,) = guardians()
+    first.kill()
+    (record,) = Path(f"/tmp/.reaper-{os.geteuid()}").glob("reaper-*")
+    until(lambda: record.read_text().count("guardian") == 2)
+    assert living([owner, *job]) == [owner, *job]
+    os.kill(owner, signal.SIGKILL)
+    until(lambda: not living(job))
+
+
+def test_idle_timeout_ends_the_job_of_a_frozen_owner_and_touch_defers_it(stage):
+    then = "ready('owner')\n    while True:\n        owner.touch(); time.sleep(0.02)"
+    start_owner(stage, then=then, idle_timeout=0.6, grace=0.5)
+    owner, *job = stage.pids("owner job daemon")
+    time.sleep(1.2)
+    assert living(job) == job
+    os.kill(owner, signal.SIGSTOP)
+    until(lambda: not (stage.folder / "scratch").exists())
+    assert living([owner, *job]) == [owner]
+
+
+def kill_owner_and_guardian(stage):
+    owner = stage.pid("owner")
+    os.kill(owner, signal.SIGSTOP)
+    for guardian in guardians():
+        guardian.kill()
+    os.kill(owner, signal.SIGKILL)
+    until(lambda: not alive(owner) and not guardians())
+
+
+def test_the_next_sweep_finishes_the_work_of_a_guardian_that_died_too(stage):
+    then = 'free = owner.spawn(["sleep", "100"]); owner.release(free); ready("released", free.pid); idle("owner")'
+    start_owner(stage, then=then)
+    *job, released, _ = stage.pids("job daemon released owner")
+    assert stage.sweep()["selected"] == []
+    kill_owner_and_guardian(stage)
+    result = stage.sweep("--grace", "0.1")
+    assert pids(result["selected"]) == set(job) and result["removed"] == [str(stage.folder / "scratch")]
+    assert living([*job, released]) == [released] and not list(Path(f"/tmp/.reaper-{os.geteuid()}").iterdir())
+
+
+def test_a_sweep_leaves_what_its_reaper_would_not_have_killed(stage):
+    start_owner(stage, force=False)
+    job = stage.pids("job daemon")
+    kill_owner_and_guardian(stage)
+    assert stage.sweep()["selected"] == [] and living(job) == job and (stage.folder / "scratch").exists()
+
+
+@pytest.mark.parametrize("flaw", [None, "another namespace", "open folder", "newer format"])
+def test_records_in_format_1_are_read_unless_they_cannot_be_trusted(stage, flaw):
+    """The text below is what released versions wrote. It must go on being read."""
+    mark = 5061036772981663907
+    stage.start(f"import resource; resource.setrlimit(10, ({mark}, -1)); daemon() and idle('daemon')")
+    daemon, folder = stage.pid("daemon"), Path(f"/tmp/.reaper-{os.geteuid()}")
+    namespace = "pid:[1]" if flaw == "another namespace" else os.readlink("/proc/self/ns/pid")
+    place = json.dumps([Path("/proc/sys/kernel/random/boot_id").read_text().strip(), namespace])
+    folder.mkdir(exist_ok=True)
+    folder.chmod(0o777 if flaw == "open folder" else 0o700)
+    (folder / "reaper-fc319fdfac417a9d").write_text(
+        f'{{"version": {2 if flaw == "newer format" else 1}, "owner": [5, 1], "place": {place}, "policy": '
+        '{"grace": 30.0, "kill_wait": 30.0, "cancel_wait": 5.0, "signal": 15, "force": true, '
+        '"leader_first": false}}\n{"guardian": [7, 1]}\n{"protected": [[8, 1]]}\n{"patterns": ["ssh-agent"]}\n'
+        '{"paths": ["/tmp/no-such-scratch"]}\n{"paths": ["/torn'
+    )
+    (folder / f"mark-{mark}").write_text(
+        '{"version": 1, "owner": [5, 1], "reaper": "fc319fdfac417a9d", "enclosing": null}\n{"root": [9, 1]}\n'
+    )
+    assert pids(stage.sweep()["selected"]) == (set() if flaw else {daemon})

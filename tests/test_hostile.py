@@ -1,0 +1,219 @@
+"""Broken and poor nodes: wedged processes, hung mounts, missing kernel features, tight limits."""
+
+import errno
+import json
+import os
+import subprocess
+import time
+
+import pytest
+from stage import AS_NOBODY, NOBODY, alive, living, needs_fuse, needs_root, next_pid_is, pids, reasons, until
+
+from reaper import Process, Reaper, descendants, find, reap
+
+PIDFD_SEND_SIGNAL, PIDFD_OPEN, CLOSE_RANGE = 424, 434, 436
+
+
+@needs_fuse
+@pytest.mark.parametrize("count", [1, 50])
+def test_wedged_bystanders_hold_up_nothing_and_are_reported(stage, count):
+    wedged, _ = stage.wedge(count)
+    victims = [stage.start(["sh", "-c", "sleep 100; :", f"{stage.token}{at}"]) for at in range(2)]
+    (stage.folder / "scratch").touch()
+    assert set(wedged) < pids(json.loads(stage.reaper("tree", "--json").stdout)["processes"])
+    assert stage.reaper("stop", "--pid", victims[0].pid).returncode == 0
+    result = stage.sweep(stage.token, "--path", stage.folder / "scratch")
+    assert (result["reaped"], len(result["removed"]), result["unreadable"]) == (2, 1, count)
+    assert (
+        pids(result["spared"]) == set(wedged)
+        and "cannot read the command line" in stage.reaper("sweep").stderr
+    )
+
+
+@needs_fuse
+def test_repeated_calls_pile_up_no_threads_or_descriptors(stage):
+    wedged, _ = stage.wedge(5, stage.token)
+    code = f"""
+        import psutil, reaper
+        me = psutil.Process(); descriptors = me.num_fds()
+        for _ in range(20):
+            assert [(each.pid, each.cmdline) for each in reaper.find(TOKEN)] == [(pid, ()) for pid in {wedged}]
+        time.sleep(0.1)
+        assert me.num_threads() == 1 + 5 and me.num_fds() == descriptors
+        child() and os._exit(len(reaper.find(TOKEN)))
+        assert os.wait()[1] >> 8 == 5
+    """
+    result = stage.run(code)
+    assert result.returncode == 0 and "cannot read the command line" in result.stderr, result.stderr[-500:]
+
+
+@needs_fuse
+def test_a_wedged_target_is_abandoned_with_state_and_wchan_and_blocks_deletion(stage):
+    (pid,), _ = stage.wedge(1, stage.token)
+    other = stage.start(["sh", "-c", "read line", stage.token], stdin=subprocess.PIPE)
+    (stage.folder / "scratch").touch()
+    result = stage.sweep(
+        stage.token, "--grace", "0.1", "--kill-wait", "0.1", "--path", stage.folder / "scr*", code=2
+    )
+    assert (
+        "state D, wchan " in reasons(result["abandoned"])[pid]
+        and result["procs"] == 1
+        and not alive(other.pid)
+    )
+    assert "cannot be read" in result["kept"][0]["reason"]
+    assert "state D" in reap(pid, grace=0, kill_wait=0.1).abandoned[0].reason
+    stopped = stage.reaper("stop", "--pid", pid, "--grace", "0.1")
+    assert stopped.returncode == 2 and "state D" in stopped.stderr
+
+
+@needs_fuse
+def test_a_hung_mount_under_or_above_a_swept_path_hangs_nothing(stage):
+    _, mount = stage.wedge(1, "wedged", "--hang")
+    (stage.folder / "scratch").touch()
+    result = stage.sweep(
+        "--path", mount / "x*", "--path", stage.folder / "scratch", "--kill-wait", "0", code=2
+    )
+    assert (
+        result["removed"] == [str(stage.folder / "scratch")] and result["errors"][0]["name"] == f"{mount}/x*"
+    )
+    result = stage.sweep("--path", stage.folder, "--kill-wait", "0", code=2)
+    assert "holds a mount point" in result["kept"][0]["reason"]
+
+
+def wrapped(setup):
+    return lambda stage: stage.program(f"{setup}\nos.execv(sys.argv[1], sys.argv[1:])")
+
+
+def mounted(script):
+    return lambda stage: ["unshare", "-m", "sh", "-ec", f'{script}; exec "$@"', "sh"]
+
+
+def hidepid(level):
+    return lambda stage: [*mounted(f"mount -t proc -o hidepid={level} proc /proc")(stage), *AS_NOBODY]
+
+
+POOR_NODES = {
+    **{
+        f"pidfd_open gives {errno.errorcode[code]}": wrapped(f"refuse({PIDFD_OPEN}, {code})")
+        for code in (errno.ENOSYS, errno.EPERM, errno.EINVAL, errno.EMFILE)
+    },
+    "no pidfd_send_signal or close_range": wrapped(
+        f"refuse({PIDFD_SEND_SIGNAL}, 1); refuse({CLOSE_RANGE}, 38)"
+    ),
+    "no children files": lambda stage: [],
+    "24 descriptors": lambda stage: ["prlimit", "--nofile=24"],
+    "SIGCHLD ignored": wrapped("signal.signal(signal.SIGCHLD, signal.SIG_IGN)"),
+    "PID 1": lambda stage: ["unshare", "--pid", "--fork", "--mount-proc"],
+    "an ordinary user": pytest.param(lambda stage: AS_NOBODY, marks=needs_root),
+    "hidepid=1": pytest.param(hidepid(1), marks=needs_root),
+    "hidepid=2": pytest.param(hidepid(2), marks=needs_root),
+}
+
+
+@pytest.mark.parametrize("node", POOR_NODES.values(), ids=POOR_NODES)
+def test_a_poor_node_gives_the_same_result(stage, node, request):
+    """A kernel without `children` files is faked, by hiding the one file that reaper probes for."""
+    code = """
+        import subprocess, reaper
+        from stage import living, pids
+        if "children" in sys.argv[1]:
+            assert libc.unshare(0x20000) == 0 and libc.mount(b"x", b"/proc/self/task", b"tmpfs", 0, None) == 0
+        def start(name, popen):
+            job = f'''from kit import *
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL); os.setsid(); child() and (deaf(), idle("{name}-deaf"))
+        if child():
+            child() and idle("{name}-orphan"); os._exit(0)
+        os.wait(); idle("{name}")'''
+            popen([sys.executable, "-c", job, TOKEN + name]); names = [name, name + "-deaf", name + "-orphan"]
+            return [wait_for(each) or int(open(f"{STAGE}/{each}.pid").read()) for each in names]
+        bystanders = start("z", subprocess.Popen)
+        job = start("a", subprocess.Popen)
+        assert pids(reaper.find(TOKEN + "a")) == set(job) and job[1] in pids(reaper.descendants(job[0]))
+        assert pids(reaper.reap(job[0], grace=0.2).forced) == {job[1]} and not living(job)
+        with reaper.Reaper(grace=0.1) as owner:
+            job = start("b", owner.spawn)
+        assert owner.report.ok and not living(job)
+        job = start("c", subprocess.Popen)
+        assert reaper.sweep(TOKEN + "c", grace=0.1).reaped == 3 and not living(job)
+        job = start("d", subprocess.Popen)
+        for words in (["tree", TOKEN], ["stop", "--pid", str(job[0]), "--grace", "0.1", "--force"], ["run", "true"]):
+            subprocess.run([sys.executable, "-m", "reaper", *words], check=True, stdout=subprocess.DEVNULL)
+        assert not living(job) and living(bystanders) == bystanders
+        reaper.reap(bystanders, grace=0)
+    """
+    path = f"{stage.env['PYTHONPATH']}:{os.path.dirname(__file__)}"
+    stage.check(code, request.node.name, under=node(stage), env={"PYTHONPATH": path})
+
+
+@needs_root
+def test_with_no_thread_to_be_had_reap_works_and_a_scan_says_why_not(stage):
+    code = """
+        import resource, subprocess, pytest, reaper
+        calls = []
+        owner = reaper.Reaper(); owner.callback(calls.append, 1)
+        children = [start(["sh", "-c", "sleep 100; :", TOKEN]) for start in (subprocess.Popen, owner.spawn)]
+        resource.setrlimit(resource.RLIMIT_NPROC, (1, 1))
+        for scan in (reaper.find, reaper.sweep):
+            with pytest.raises(OSError, match="cannot start a thread"):
+                scan(TOKEN)
+        assert [child.poll() for child in children] == [None, None]
+        assert reaper.reap(children[0]).ok and owner.shutdown().ok and calls == [1]
+        assert [child.poll() for child in children] == [-15, -15]
+    """
+    stage.check(code, under=AS_NOBODY)
+
+
+@needs_root
+def test_a_fork_bomb_at_its_process_limit_is_ended(stage):
+    bomb = "deaf(); ready('a')\nwhile True:\n    try: os.fork()\n    except OSError: time.sleep(0.002)"
+    stage.start([*AS_NOBODY, "prlimit", "--nproc=150", *stage.program(bomb)])
+    until(lambda: len(descendants(stage.pid("a"))) > 100)
+    assert reap(stage.pid("a"), grace=0.05).ok and stage.newcomers() == []
+
+
+@needs_root
+@pytest.mark.parametrize("hidden", [False, True])
+def test_a_child_of_another_user_is_abandoned_at_once(stage, hidden):
+    code = f"child() and idle('roots'); os.execvp('setpriv', [*{AS_NOBODY}, *sys.argv[1:]])"
+    stage.start(code, *stage.program("idle('parent')"))
+    parent, roots = stage.pids("parent roots")
+    under = hidepid(2)(stage) if hidden else AS_NOBODY
+    result = stage.reaper("stop", "--pid", parent, "--force", "--json", under=under)
+    assert result.returncode == 2 and living([parent, roots]) == [roots], result.stderr
+    assert "no permission" in reasons(json.loads(result.stdout)["abandoned"])[roots]
+
+
+def test_a_proc_of_another_namespace_is_a_clear_error(stage):
+    victim = stage.start(["sh", "-c", "sleep 100; :", stage.token])
+    for words in (["sweep", stage.token], ["stop", "--pid", victim.pid], ["tree"], ["run", "true"]):
+        result = stage.reaper(*words, under=["unshare", "--pid", "--fork"])
+        assert result.returncode in (3, 125) and "/proc is not that of this PID namespace" in result.stderr
+    assert alive(victim.pid)
+
+
+@pytest.mark.parametrize("pause", [0, 0.02])
+def test_a_stranger_on_a_recycled_pid_lives(stage, pause):
+    """With no pause the two may well start within one clock tick."""
+    for _ in range(20):
+        with Reaper(guard=False) as reaper:
+            first = subprocess.Popen(["sleep", "100"], start_new_session=True)
+            stale = reaper.track(Process(first.pid))
+            first.kill(), first.wait(), time.sleep(pause), next_pid_is(first.pid)
+            stranger = stage.start(["sleep", "100"], start_new_session=True)
+            assert stranger.pid == stale.pid and not stale.is_alive() and descendants(stale) == []
+            assert not reap([stale, first]).graceful and stale != Process(stranger.pid)
+        assert alive(stranger.pid)
+
+
+def test_a_stranger_in_a_recycled_session_lives(stage):
+    """The leader goes at once and a member takes its time, so the session's number is free meanwhile."""
+    stage.start(
+        "child() and (os.setsid(), counts('slow'), idle('slow')); idle('root')", start_new_session=True
+    )
+    root, slow = stage.pids("root slow")
+    ladder = stage.start(f"import reaper; sys.exit(not reaper.reap({root}, grace=60).ok)")
+    stage._children[0].wait(), until(lambda: stage.events("slow")), next_pid_is(root)
+    assert stage.start("child() and idle('stranger')", start_new_session=True).pid == root
+    stranger = stage.pid("stranger")
+    stage._children[-1].wait(), os.kill(slow, 9)
+    assert ladder.wait() == 0 and alive(stranger) and find(stage.token) == []

@@ -1,0 +1,196 @@
+"""The `run` command, alone and with `stop`."""
+
+import os
+import shlex
+import signal
+import subprocess
+
+import psutil
+import pytest
+from stage import REAPER, alive, until
+from terminal import Terminal
+
+RUN = [*REAPER, "run"]
+
+
+@pytest.fixture(autouse=True)
+def state(stage):
+    stage.env.update(XDG_STATE_HOME=str(stage.folder), ARTIFACT_ROOT="")
+    return stage.folder / "reaper"
+
+
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [
+        (["--", "sh", "-c", "exit 7"], 7),
+        (["sh", "-c", "kill -USR1 $$"], 128 + signal.SIGUSR1),
+        (["--timeout", "0.1", "--", "sleep", "100"], 124),
+        (["--timeout", "1", "--grace", "0", "--", "sh", "-c", "trap '' TERM; sleep 100"], 137),
+        (["--timeout", "soon", "--", "true"], 125),
+        (["--"], 125),
+        (["--detach", "--", "true"], 125),
+        (["--", "/dev/null"], 126),
+        (["--name", "x", "--", "no-such-program"], 127),
+        (["--name", "x", "--detach", "--", "no-such-program"], 127),
+    ],
+)
+def test_it_exits_as_timeout_does(stage, state, words, code):
+    assert stage.reaper("run", *words).returncode == code
+    assert stage.newcomers() == [] and not [*state.glob("*.pid"), *state.glob("*.env")]
+
+
+def test_streams_descriptors_and_arguments_pass_through(stage):
+    line = f"echo in | {shlex.join(RUN)} -- sh -c 'cat; echo \"$@\" >&7' sh -- --grace 7>&2"
+    result = stage.run(["sh", "-c", line])
+    assert (result.stdout, result.stderr) == ("in\n", "-- --grace\n")
+
+
+def test_nothing_is_left_when_the_command_exits(stage):
+    command = stage.program("daemon() and (deaf(), idle('daemon')); wait_for('daemon')")
+    assert stage.reaper("run", "--grace", "0.1", "--", *command).returncode == 0 and stage.newcomers() == []
+
+
+def test_a_tee_that_outlives_the_command_finishes_its_log(stage):
+    stage.reaper("run", "--", "bash", "-c", "exec > >(tee log >/dev/null); seq 20000", cwd=stage.folder)
+    assert len((stage.folder / "log").read_text().split()) == 20000
+
+
+def test_nothing_is_left_when_run_is_killed(stage):
+    run = stage.start([*RUN, "--", *stage.program("daemon() and idle('daemon'); saves('a'); idle('a')")])
+    stage.pids("a daemon")
+    run.kill()
+    until(lambda: not stage.newcomers())
+    assert stage.events("a") == ["TERM", "saved"]
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_signals_are_forwarded_once(stage, send):
+    code = """
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGUSR1):
+            signal.signal(number, lambda number, _: event("a", signal.Signals(number).name))
+        saves("a", status=5); idle("a")
+    """
+    run = stage.start([*RUN, "--", *stage.program(code)], start_new_session=True)
+    stage.pid("a")
+    for sent, name in enumerate(["SIGHUP", "SIGINT", "SIGUSR1", "SIGTERM"], 1):
+        send(run.pid, signal.Signals[name])
+        until(lambda: len(stage.events("a")) >= sent)  # noqa: B023
+    assert run.wait() == 5 and stage.events("a") == ["SIGHUP", "SIGINT", "SIGUSR1", "TERM", "saved"]
+
+
+def test_nohup_is_respected(stage):
+    run = stage.start(["nohup", *RUN, "--", *stage.program("ready('a'); wait_for('go')")])
+    for pid in (stage.pid("a"), run.pid):
+        os.kill(pid, signal.SIGHUP)
+    stage.tell("go")
+    assert run.wait() == 0
+
+
+def test_as_pid_1_it_collects_orphans_and_obeys_term(stage):
+    code = """
+        import psutil
+        for _ in range(5):
+            daemon() and os._exit(0)
+        while len(psutil.pids()) > 3:  # run, its guardian and this
+            time.sleep(0.01)
+        signal.signal(15, lambda *_: os._exit(9)); os.kill(1, 15); idle()
+    """
+    under = ["unshare", "--pid", "--fork", "--mount-proc"]
+    assert stage.reaper("run", "--", *stage.program(code), under=under).returncode == 9
+
+
+def detach(stage, code, *words):
+    result = stage.reaper("run", "--name", "train", "--detach", *words, "--", *stage.program(code))
+    assert result.returncode == 0, result.stderr
+    return int(result.stdout)
+
+
+def test_detach_pairs_with_stop(stage, state):
+    pid = detach(stage, "daemon() and idle('daemon'); saves('a', 0); idle('a')")
+    assert pid == stage.pids("a daemon")[0] == int((state / "train.pid").read_text())
+    assert f"PGID={pid}\n" in (state / "train.env").read_text()
+    refused = stage.reaper("run", "--name", "train", "--", "true")
+    assert refused.returncode == 125 and "still going" in refused.stderr
+    assert stage.reaper("stop", "train").returncode == 0 and stage.newcomers() == []
+    assert os.listdir(state) == ["train.log"] and (state / "train.log").read_text() == "saving\nsaved\n"
+
+
+@pytest.mark.parametrize("meanwhile", [None, signal.SIGTERM, signal.SIGKILL])
+def test_once_stop_has_begun_run_and_its_guardian_neither_signal_nor_escalate(stage, state, meanwhile):
+    pid = detach(stage, "child() and (saves('a', 1.5), idle('a')); idle('launcher')", "--grace", "0.1")
+    supervisor = psutil.Process(pid).ppid()
+    stage.pids("a launcher")
+    assert stage.reaper("stop", "train", "--grace", "0.1").returncode == 2
+    if meanwhile:
+        os.kill(supervisor, meanwhile)
+    assert stage.reaper("stop", "train").returncode == 0 and stage.events("a") == ["TERM", "saved"]
+    until(lambda: not stage.newcomers())
+    assert os.listdir(state) == ["train.log"]
+
+
+def test_of_many_that_start_under_one_name_one_wins(stage, state):
+    state.mkdir()
+    (state / "train.pid").write_text("4000000\n")
+    command = [
+        *RUN,
+        "--name",
+        "train",
+        "--detach",
+        "--",
+        *stage.program("event('all', 'started'); idle('a')"),
+    ]
+    runs = [stage.start(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for _ in range(6)]
+    assert sorted(run.wait() for run in runs) == [0] + [125] * 5
+    assert stage.pid("a") == int((state / "train.pid").read_text()) and stage.events("all") == ["started"]
+
+
+ECHO = """
+    ready("a"); print("ready", flush=True)
+    for line in sys.stdin:
+        print("got", line.upper(), flush=True)
+"""
+
+
+@pytest.mark.parametrize("line", ["{}", "{} | cat", "sh -c '{}; exit $?'"])
+def test_stdin_ctrl_z_and_ctrl_c_work_in_a_shell(stage, line):
+    with Terminal(
+        stage, ["bash", "--norc", "-i"], env={"PS1": "prompt> ", "HISTFILE": "/dev/null"}
+    ) as terminal:
+        terminal.type(line.format(" ".join([*RUN, "--", *stage.program(ECHO)])) + "\n")
+        terminal.expect("ready")
+        terminal.type("one\n")
+        terminal.expect("got ONE")
+        terminal.type("\x1a")
+        terminal.expect("(?s)Stopped.*prompt> ")
+        command = psutil.Process(stage.pid("a"))
+        assert command.status() == "stopped"
+        terminal.type("fg\n")
+        until(lambda: command.status() == "sleeping")
+        terminal.type("two\n")
+        terminal.expect("got TWO")
+        terminal.type("\x03")
+        terminal.expect("(?s)KeyboardInterrupt.*prompt> ")
+        terminal.type("echo status=$?\n")
+        terminal.expect("status=0" if "cat" in line else "status=130")
+        assert stage.newcomers() == [terminal.process.pid]
+
+
+def test_in_the_background_it_stops_for_input_like_any_job(stage):
+    with Terminal(stage, ["bash", "--norc", "-i"], env={"HISTFILE": "/dev/null"}) as terminal:
+        terminal.type("set -b; " + " ".join([*RUN, "--", *stage.program(ECHO)]) + " &\n")
+        terminal.expect("Stopped")
+        terminal.type("fg\n")
+        until(lambda: psutil.Process(stage.pid("a")).status() == "sleeping")
+        terminal.type("one\n")
+        terminal.expect("got ONE")
+
+
+def test_on_a_terminal_stop_shows_what_still_runs_and_the_time_left(stage):
+    detach(stage, "counts('a'); idle('a')")
+    pid = stage.pid("a")
+    with Terminal(stage, [*REAPER, "stop", "train", "--grace", "1h"]) as terminal:
+        for _ in range(2):
+            terminal.expect(rf"\rwaiting for 1 process, 59m\d\ds left: {pid} \(python[.\d]*\)\x1b\[K")
+        terminal.type("\x03")
+        terminal.expect("state files kept")
+        assert terminal.process.wait() == 130 and alive(pid)

@@ -1,0 +1,247 @@
+"""Which files `sweep` removes, and that deletion cannot leave the matched path."""
+
+import os
+import socket
+import subprocess
+import threading
+import uuid
+from pathlib import Path
+
+import pytest
+from stage import AS_NOBODY, NOBODY, alive, needs_root, reasons
+
+import reaper
+from reaper import _native
+
+
+@pytest.fixture
+def target(stage):
+    (stage.folder / "target").mkdir()
+    return stage.folder / "target"
+
+
+@pytest.fixture
+def litter():
+    """Makes files where the presets look, which the sandbox keeps private."""
+    made = []
+
+    def make(*paths):
+        for path in map(Path, paths):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text("x")
+            made.append(Path(*path.parts[: 4 if path.parts[1] == "dev" else 3]))
+
+    yield make
+    subprocess.run(["rm", "-rf", *made], check=True)
+
+
+HOLDS = {
+    "open": "file = open(path)",
+    "working directory": "os.chdir(os.path.dirname(path))",
+    "mapped and closed": "fd = os.open(path, 0); libc.mmap(None, 1, 1, 1, fd, 0); os.close(fd)",
+    "mapped under a deleted name": (
+        "os.link(path, STAGE + '/x'); fd = os.open(STAGE + '/x', 0); libc.mmap(None, 1, 1, 1, fd, 0); "
+        "os.close(fd); os.unlink(STAGE + '/x')"
+    ),
+    "bound": "import socket; server = socket.socket(socket.AF_UNIX); server.bind(path + '.sock'); server.listen()",
+    "bound under another name": (
+        "import socket; server = socket.socket(socket.AF_UNIX); server.bind(STAGE + '/x'); "
+        "os.rename(STAGE + '/x', path + '.sock')"
+    ),
+    "open in a thread that outlives the main one": (
+        "import threading; file = open(path); threading.Thread(target=idle, args=['a']).start(); libc.pthread_exit(0)"
+    ),
+}
+
+
+@pytest.mark.parametrize("how", HOLDS)
+def test_a_path_in_use_is_kept_until_its_user_has_gone(stage, target, how):
+    (target / "deep").mkdir()
+    (target / "deep" / "file").write_text("x")
+    stage.start(f"path = '{target}/deep/file'; {HOLDS[how]}; idle('a')", stage.token)
+    pid = stage.pid("a")
+    result = stage.sweep("--path", target)
+    assert (
+        list(reasons(result["kept"])) == [str(target)] and (target / "deep" / "file").exists() and alive(pid)
+    )
+    if how != "bound under another name":  # Its holder cannot be told, so a dry run errs towards keeping it.
+        assert list(reasons(stage.sweep("-n", stage.token, "--path", target)["selected_paths"])) == [
+            str(target)
+        ]
+    assert stage.sweep(stage.token, "--path", target)["removed"] == [str(target)] and not target.exists()
+
+
+def test_nothing_is_deleted_through_a_symlink_or_a_mount(stage, target):
+    outside = stage.folder / "outside"
+    (outside / "sub").mkdir(parents=True)
+    (outside / "sub" / "precious").touch()
+    (target / "link").symlink_to(outside)
+    (stage.folder / "target-link").symlink_to(outside)
+    for mounted in (target / "mounted", stage.folder / "target-mount"):
+        mounted.mkdir()
+        subprocess.run(["mount", "--bind", outside, mounted], check=True)
+    try:
+        assert stage.sweep("--path", stage.folder / "target-l*/sub")["removed"] == []
+        result = stage.sweep("--path", stage.folder / "target*", code=2)
+    finally:
+        subprocess.run(["umount", target / "mounted", stage.folder / "target-mount"], check=True)
+    assert (outside / "sub" / "precious").exists() and result["removed"] == [
+        str(stage.folder / "target-link")
+    ]
+    assert (
+        all("mount point" in reason for reason in reasons(result["kept"]).values())
+        and len(result["kept"]) == 2
+    )
+
+
+def test_a_folder_swapped_for_a_link_or_moved_during_the_walk_leads_nowhere(stage, target):
+    outside = stage.folder / "outside"
+    outside.mkdir()
+    precious = [outside / f"file{number}" for number in range(50)]
+    for path in precious:
+        path.touch()
+
+    def swap(folders):
+        for number, folder in enumerate(folders):
+            try:
+                folder.rename(outside / f"moved{os.urandom(4).hex()}{number}")
+                folder.symlink_to(outside)
+            except OSError:
+                pass
+
+    for _ in range(30):
+        folders = [target / f"file{number}" for number in range(20)]
+        for folder in folders:
+            (folder / "sub").mkdir(parents=True)
+        swapper = threading.Thread(target=swap, args=[folders])
+        swapper.start()
+        try:
+            _native.remove(str(target), None, 10)
+        except OSError:
+            pass
+        swapper.join()
+        subprocess.run(["rm", "-rf", target], check=True)
+    assert all(path.exists() for path in precious)
+
+
+def test_a_path_that_was_replaced_after_the_check_stays(target):
+    with pytest.raises(OSError, match="replaced"):
+        _native.remove(str(target), target.stat().st_ino + 1, 10)
+    assert target.exists()
+
+
+def test_100_000_files_and_2000_levels_go_with_few_descriptors(stage, target):
+    for number in range(100_000):
+        os.mknod(f"{target}/{number}")
+    stage.check("for _ in range(2000):\n    os.mkdir('down'); os.chdir('down')", cwd=target)
+    assert stage.sweep("--path", target, under=["prlimit", "--nofile=32"])["removed"] == [str(target)]
+    assert not target.exists()
+
+
+@pytest.mark.parametrize(
+    "glob",
+    [
+        *(
+            "",
+            "*",
+            "scratch/*",
+            "/",
+            "/*",
+            "//",
+            "/*/*",
+            "/tmp",
+            "/tmp/",
+            "/tmp/*",
+            "/tmp//*",
+            "/tmp/./*",
+            "/tmp/.*",
+        ),
+        *(
+            "/tmp/?*",
+            "/tmp/[a-z]*",
+            "/tmp/*/*",
+            "/t*",
+            "/tm?/*",
+            "/dev/shm/*",
+            "/dev/*",
+            "/tmp/x/../*",
+            "/tmp/**/x",
+        ),
+        *("~", "~/*", "/home/*", "/home/someone", "/home/some*/*", "/scratch/*", "/var/tmp/*"),
+    ],
+)
+def test_what_an_unset_variable_produces_is_refused(glob):
+    with pytest.raises(ValueError, match="refusing the path"):
+        reaper.sweep(paths=[glob], dry_run=True)
+
+
+def test_so_is_a_symlink_to_it_and_before_any_signal(stage):
+    (stage.folder / "link").symlink_to("/dev/shm")
+    victim = stage.start(["sh", "-c", "sleep 100; :", stage.token])
+    result = stage.reaper("sweep", stage.token, "--path", stage.folder / "link" / "*")
+    assert result.returncode == 3 and "all of /dev/shm" in result.stderr and alive(victim.pid)
+
+
+@needs_root
+def test_only_the_selected_users_paths_and_folders_go(stage, target):
+    (target / "roots").mkdir()
+    (target / "roots" / "file").touch()
+    os.chown(target, NOBODY, NOBODY)
+    assert reasons(stage.sweep("--path", target)["kept"]) == {str(target): f"it belongs to user {NOBODY}"}
+    assert (
+        "another user's folder"
+        in stage.sweep("--path", target, "--user", NOBODY, code=2)["kept"][0]["reason"]
+    )
+    assert (target / "roots" / "file").exists()
+
+
+@needs_root
+def test_other_users_unreadable_processes_are_counted_and_block_nothing(stage, target):
+    os.chown(target, NOBODY, NOBODY)
+    result = stage.sweep("--path", target, under=AS_NOBODY)
+    assert result["removed"] == [str(target)] and result["unreadable"] >= 2
+
+
+def test_presets_take_ipc_files_and_never_logs_caches_or_code(stage, litter):
+    ipc = [
+        "/dev/shm/vllm-1",
+        "/dev/shm/nccl-abc",
+        "/dev/shm/psm_1",
+        "/dev/shm/torch_4194000_1_2",
+        "/tmp/vllm_dist_1",
+    ]
+    litter(*ipc, "/tmp/torchelastic_a/none_1/error.json", "/tmp/ray/session_1/sockets/raylet")
+    litter(
+        "/tmp/vllm-server.log", "/tmp/vllm-env/pyvenv.cfg", "/tmp/vllm_weight_cache_1/x", "/tmp/vllm-cache/x"
+    )
+    litter("/tmp/torchinductor_me/x", "/tmp/ray/session_1/logs/x", "/tmp/torchelastic_b/0/stdout.log")
+    dead_socket, same_name = f"/tmp/{uuid.uuid4()}", f"/tmp/{uuid.uuid4()}"
+    litter(dead_socket, same_name)
+    os.unlink(dead_socket)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(dead_socket)
+    taken = set(reasons(stage.sweep("-n", "--preset", "all")["selected_paths"]))
+    assert taken == {*ipc, dead_socket, "/tmp/torchelastic_a", "/tmp/ray/session_1/sockets"}
+
+
+def test_a_presets_path_is_kept_while_a_spared_process_could_own_it(stage, litter):
+    stage.start("comm('live-rank'); idle('rank')", env={"TORCHELASTIC_RUN_ID": "none"})
+    rank = stage.pid("rank")
+    litter("/tmp/torchelastic_a/x", "/dev/shm/torch_4194000_1_2", "/dev/shm/vllm-1")
+    result = stage.sweep("-n", "--preset", "all", "--exclude", "live-rank")
+    assert set(reasons(result["kept"]).values()) == {f"it may belong to {rank} (live-rank)"}
+    assert list(reasons(result["selected_paths"])) == ["/dev/shm/vllm-1"]
+
+
+def test_files_that_any_python_program_makes_are_kept_for_it(stage, litter):
+    litter(f"/dev/shm/torch_{os.getpid()}_1_2", "/tmp/pymp-abc/x")
+    result = stage.sweep("-n", "--preset", "torch")
+    assert len(result["kept"]) == 2 and result["selected_paths"] == []
+
+
+def test_a_bare_sweep_takes_only_the_files_that_its_leftovers_held(stage, litter):
+    litter("/dev/shm/psm_held", "/dev/shm/psm_other", "/dev/shm/unknown")
+    holds = "files = open('/dev/shm/psm_held'), open('/dev/shm/unknown')"
+    stage.start(f"if daemon():\n    {holds}; title('VLLM::EngineCore'); idle('a')")
+    stage.pid("a")
+    assert list(reasons(stage.sweep("-n")["selected_paths"])) == ["/dev/shm/psm_held"]
