@@ -8,6 +8,7 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 use rustix::path::{Arg, DecInt};
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 pub type Pid = i32;
 
@@ -35,10 +36,21 @@ impl Dir {
     pub fn checked_proc() -> Result<Self> {
         let proc = Self::proc()?;
         let own = DecInt::new(std::process::id());
+        // The full check takes 25 µs. What has passed it once only needs to be recognised.
+        static PASSED: AtomicU64 = AtomicU64::new(0);
+        let seen = proc.status(c"").map(|status| status.st_dev << 22 | u64::from(std::process::id()));
+        if seen == Some(PASSED.load(Ordering::Relaxed))
+            && proc.link(c"self").is_some_and(|pid| pid == own.as_bytes())
+        {
+            return Ok(proc);
+        }
         let status = proc.read("self/status")?.unwrap_or_default();
         // NSpid has one number for each namespace from that of this /proc down to the caller's.
         match line_value(&status, b"NSpid:").or_else(|| line_value(&status, b"Pid:")) {
-            Some(pids) if pids == own.as_bytes() => Ok(proc),
+            Some(pids) if pids == own.as_bytes() => {
+                PASSED.store(seen.unwrap_or_default(), Ordering::Relaxed);
+                Ok(proc)
+            }
             _ => Err(Error::Node(
                 "/proc is not that of this PID namespace, so its pids would name other processes; \
                  mount a fresh one (unshare --mount-proc)"

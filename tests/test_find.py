@@ -10,9 +10,8 @@ import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from stage import Stage, alive, pids, until
-
 from reaper import Process, descendants, find, reap
+from stage import Stage, alive, pids, until
 
 pytestmark = pytest.mark.anywhere
 

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from stage import alive, living, pids, until
-
 from reaper import Reaper
+from stage import alive, living, pids, until
 
 OWNER = """
     import ast, subprocess, reaper

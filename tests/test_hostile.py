@@ -7,9 +7,8 @@ import subprocess
 import time
 
 import pytest
-from stage import AS_NOBODY, NOBODY, alive, living, needs_fuse, needs_root, next_pid_is, pids, reasons, until
-
 from reaper import Process, Reaper, descendants, find, reap
+from stage import AS_NOBODY, alive, living, needs_fuse, needs_root, next_pid_is, pids, reasons, until
 
 PIDFD_SEND_SIGNAL, PIDFD_OPEN, CLOSE_RANGE = 424, 434, 436
 

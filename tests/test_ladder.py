@@ -8,9 +8,8 @@ import threading
 
 import psutil
 import pytest
-from stage import alive, living, pids, until
-
 from reaper import Process, descendants, reap
+from stage import alive, living, pids, until
 
 pytestmark = pytest.mark.anywhere
 LONG = 1000  # A grace that would fail the test by its timeout, were it waited out.

@@ -6,16 +6,14 @@ import os
 import resource
 import signal
 import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from stage import NOBODY, alive, living, needs_root, pids, until
-
 from reaper import Reaper, reap
+from stage import NOBODY, alive, living, needs_root, pids
 
 pytestmark = pytest.mark.anywhere
 ESCAPE = "if daemon():\n    become(f\"title('innocent'); deaf(); idle({sys.argv[1]!r})\", env={})"
@@ -152,7 +150,7 @@ def test_stop_one_then_all_and_stay_open(stage):
         launchers[0].wait()
         assert reaper.stop(launchers[0]).ok and living(daemons) == daemons[1:]
         assert reaper.stop().ok and not living(daemons)
-        last = reaper.track(reaper.spawn(["sleep", "100"]), name="last")
+        reaper.track(reaper.spawn(["sleep", "100"]), name="last")
     assert [entry.name for entry in reaper.report.graceful + reaper.report.forced] == ["last"]
 
 
@@ -205,7 +203,8 @@ def test_without_marks_tree_and_session_remain_and_the_log_says_so(stage):
         import resource, reaper
         resource.setrlimit(10, (1000, 1000)); resource.setrlimit(resource.RLIMIT_RTTIME, (10**6, 10**6))
         with reaper.Reaper() as owner:
-            owner.spawn(["sh", "-c", "(sleep 100 & echo $! >$STAGE/x); mv $STAGE/x $STAGE/orphan.pid; sleep 100"], start_new_session=True)
+            script = "(sleep 100 & echo $! >$STAGE/x); mv $STAGE/x $STAGE/orphan.pid; sleep 100"
+            owner.spawn(script, shell=True, start_new_session=True)
             wait_for("orphan")
     """
     result = stage.run(code)

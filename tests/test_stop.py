@@ -10,11 +10,10 @@ import time
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from stage import NOBODY, REAPER, alive, living, needs_root, next_pid_is, until
-
 from reaper import _records
 from reaper._cli import state_format
 from reaper._cli.state import Run
+from stage import NOBODY, REAPER, alive, living, needs_root, next_pid_is, until
 
 
 @pytest.fixture

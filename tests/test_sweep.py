@@ -8,9 +8,8 @@ import subprocess
 import sys
 
 import pytest
-from stage import AS_NOBODY, NOBODY, REAPER, alive, living, needs_root, pids, reasons, until
-
 import reaper
+from stage import AS_NOBODY, NOBODY, REAPER, alive, living, needs_root, pids, reasons, until
 
 SWEEP = shlex.join([*REAPER, "sweep"])
 

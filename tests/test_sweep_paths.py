@@ -8,10 +8,9 @@ import uuid
 from pathlib import Path
 
 import pytest
-from stage import AS_NOBODY, NOBODY, alive, needs_root, reasons
-
 import reaper
 from reaper import _native
+from stage import AS_NOBODY, NOBODY, alive, needs_root, reasons
 
 
 @pytest.fixture

@@ -5,10 +5,9 @@ import re
 import shlex
 
 import pytest
+from reaper._cli import parser
 from stage import REAPER, pids
 from terminal import Terminal
-
-from reaper._cli import parser
 
 pytestmark = pytest.mark.anywhere
 JOB = """

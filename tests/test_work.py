@@ -7,9 +7,8 @@ import tracemalloc
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
-from stage import alive, living
-
 from reaper import Reaper
+from stage import alive, living
 
 pytestmark = pytest.mark.anywhere
 METHODS = pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

@@ -112,15 +112,15 @@ class Ladder:
         freezing = Deadline(SETTLE)
         while self._tree.freeze() and freezing.left:
             self._members.refresh()
-        self._tree.kill(False)
+        self._tree.kill(False, self._deadlines["forced"].left)
 
     def _let_the_last_finish(self) -> None:
         """While a member survives, its tracker stays too, and cleans up after it later."""
         self._members.spare_guardians_on_duty()
-        if not self._clear or self._tree.wait(True, 0, 0):
+        if not self._clear or self._tree.wait(True, 0):
             return
         if not self._repeat(lambda: None, self._deadline("last", LINGER), last=True) and self._policy.force:
-            self._repeat(lambda: self._tree.kill(True), self._deadline("very last", 1), last=True)
+            self._repeat(lambda: self._tree.kill(True, 0), self._deadline("very last", 1), last=True)
 
     def _abandon(self) -> Report:
         report = Report()
@@ -156,7 +156,7 @@ class Ladder:
             act()
             if overdue and not self._stands_back:
                 return False
-            gone = self._tree.wait(last, SLICE, SLICE if self._stands_back else deadline.left)
+            gone = self._tree.wait(last, SLICE if self._stands_back else min(SLICE, deadline.left))
             overdue = not deadline.left
             look = gone or self._members.stale or (overdue and not self._stands_back)
             if look and not self._members.refresh() and gone:

@@ -101,12 +101,12 @@ impl PyTree {
         Ok(py.detach(|| self.0.freeze())?)
     }
 
-    fn kill(&mut self, py: Python, last: bool) -> PyResult<()> {
-        Ok(py.detach(|| self.0.kill(last))?)
+    fn kill(&mut self, py: Python, last: bool, time_left: f64) -> PyResult<()> {
+        Ok(py.detach(|| self.0.kill(last, duration(time_left)))?)
     }
 
-    fn wait(&mut self, py: Python, last: bool, slice: f64, time_left: f64) -> PyResult<bool> {
-        Ok(py.detach(|| self.0.wait(last, duration(slice), duration(time_left)))?)
+    fn wait(&mut self, py: Python, last: bool, slice: f64) -> PyResult<bool> {
+        Ok(py.detach(|| self.0.wait(last, duration(slice)))?)
     }
 
     fn untag(&mut self, py: Python) -> PyResult<()> {

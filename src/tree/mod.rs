@@ -94,8 +94,6 @@ pub struct Tree {
     signalled_at: Option<u64>,
     /// Set by the forced step: a new member is stopped the moment it is seen.
     forcing: bool,
-    /// Members whose memory is worth helping to free.
-    dying: Vec<Process>,
 }
 
 impl Tree {
@@ -147,8 +145,12 @@ impl Tree {
         self.by_pid.get(&pid).is_some_and(|&at| self.members[at].process.start == start)
     }
 
+    fn living_member(&self, pid: Pid) -> Option<&Member> {
+        self.by_pid.get(&pid).map(|&at| &self.members[at]).filter(|member| member.alive)
+    }
+
     fn is_living_member(&self, pid: Pid) -> bool {
-        self.by_pid.get(&pid).is_some_and(|&at| self.members[at].alive)
+        self.living_member(pid).is_some()
     }
 
     pub fn is_spared(&self, process: &Process) -> bool {

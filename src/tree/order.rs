@@ -7,7 +7,7 @@
 use super::{Fate, Member, Role, Tree};
 use crate::error::Result;
 use crate::process::Process;
-use crate::procfs::Dir;
+use crate::procfs::{Dir, Pid};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
@@ -29,6 +29,15 @@ fn channel(dir: &Dir, descriptor: &std::ffi::CStr) -> Option<Channel> {
 }
 
 impl Streams {
+    /// Most children share their parent's, and asking the kernel that costs a tenth of reading the link.
+    pub(super) fn stdin_of_child(parent: &Member, pid: Pid, dir: &Dir) -> Self {
+        const KCMP_FILE: libc::c_int = 0;
+        // SAFETY: takes plain numbers, and only compares.
+        let same =
+            unsafe { libc::syscall(libc::SYS_kcmp, parent.process.pid, pid, KCMP_FILE, 0usize, 0usize) } == 0;
+        if same { Self { stdin: parent.streams.stdin.clone(), outputs: None } } else { Self::stdin_of(dir) }
+    }
+
     pub(super) fn stdin_of(dir: &Dir) -> Self {
         Self { stdin: channel(dir, c"fd/0"), outputs: None }
     }

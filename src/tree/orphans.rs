@@ -48,10 +48,16 @@ pub struct Search {
 
 impl Search {
     pub fn watch_ancestors_of(&mut self, proc: &Dir, process: &Process) -> Result<()> {
-        if !self.adopters.contains_key(&process.ppid) {
-            let ancestors = process.ancestors(proc)?;
-            self.whole_node |= process.pid != 1 && ancestors.last().is_none_or(|top| top.pid != 1);
-            self.adopters.extend(ancestors.into_iter().map(|ancestor| (ancestor.pid, ancestor)));
+        let mut child = process.clone();
+        while child.pid != 1
+            && self.adopters.get(&child.ppid).is_none_or(|known| !known.holds_pid(proc).unwrap_or(false))
+        {
+            let Some(parent) = child.parent(proc)? else {
+                self.whole_node = true;
+                break;
+            };
+            self.adopters.insert(parent.pid, parent.clone());
+            child = parent;
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 /// From this many pages of memory on, helping a process to free them saves more than a thread costs.
 const LARGE: u64 = 16 << 10;
+const LONGEST_HELP: Duration = Duration::from_secs(1);
 
 impl Member {
     fn awaits_kill(&self, last: bool) -> bool {
@@ -33,7 +34,7 @@ impl Tree {
                 self.claim_children(&proc, at)?;
             }
             let delivery = self.deliver(&proc, &self.members[at], signal)?;
-            self.settle(at, delivery, Fate::Signalled, signal);
+            self.settle(at, delivery, Fate::Signalled);
             if may_be_forking {
                 self.claim_children(&proc, at)?;
             }
@@ -80,18 +81,12 @@ impl Tree {
         Ok(delivery)
     }
 
-    fn settle(&mut self, at: usize, delivery: Delivery, fate: Fate, signal: i32) {
+    fn settle(&mut self, at: usize, delivery: Delivery, fate: Fate) {
         let member = &mut self.members[at];
         match delivery {
             Delivery::Gone => member.alive = false,
             Delivery::Denied => member.fate = Fate::Denied,
-            Delivery::Sent => {
-                member.fate = fate;
-                let fatal = (member.process.handles | member.process.deaf_to) >> (signal - 1) & 1 == 0;
-                if member.process.rss_pages >= LARGE && (fatal || fate == Fate::Killed) {
-                    self.dying.push(member.process.clone());
-                }
-            }
+            Delivery::Sent => member.fate = fate,
         }
     }
 
@@ -109,13 +104,38 @@ impl Tree {
     }
 
     /// Sends SIGKILL to the members that clean up after the others (`last`), or to those others.
-    pub fn kill(&mut self, last: bool) -> Result<()> {
+    pub fn kill(&mut self, last: bool, time_left: Duration) -> Result<()> {
         let proc = Dir::proc()?;
         self.forcing = true;
-        for at in 0..self.members.len() {
-            if self.members[at].awaits_kill(last) {
-                let delivery = send(&proc, &self.members[at].process, libc::SIGKILL)?;
-                self.settle(at, delivery, Fate::Killed, libc::SIGKILL);
+        let places = (0..self.members.len()).filter(|&at| self.members[at].awaits_kill(last));
+        let (large, small): (Vec<usize>, Vec<usize>) =
+            places.partition(|&at| self.members[at].process.rss_pages >= LARGE);
+        self.kill_each(&proc, small)?;
+        if !large.is_empty() && !time_left.is_zero() {
+            // The help must follow the signal at once, and it blocks on a wedged process.
+            let kill_and_help = |proc: &Dir, process: &Process| {
+                let Some(handle) = Handle::open(proc, process)? else { return Ok(None) };
+                let delivery = handle.send(libc::SIGKILL);
+                handle.release_memory();
+                Ok(Some((process.pid, delivery)))
+            };
+            let processes = large.iter().map(|&at| self.members[at].process.clone()).collect();
+            if let Ok(outcome) =
+                guarded(Lock::Memory, time_left.min(LONGEST_HELP), listing(processes), kill_and_help)
+            {
+                for (pid, delivery) in outcome.done {
+                    self.settle(self.by_pid[&pid], delivery, Fate::Killed);
+                }
+            }
+        }
+        self.kill_each(&proc, large)
+    }
+
+    fn kill_each(&mut self, proc: &Dir, places: Vec<usize>) -> Result<()> {
+        for at in places {
+            if self.members[at].fate != Fate::Killed {
+                let delivery = send(proc, &self.members[at].process, libc::SIGKILL)?;
+                self.settle(at, delivery, Fate::Killed);
             }
         }
         Ok(())
@@ -123,20 +143,9 @@ impl Tree {
 
     /// Waits for the `last` members or for the others, and says whether all that can be signalled have gone.
     /// It returns sooner than `slice` when that may have made it somebody's turn.
-    pub fn wait(&mut self, last: bool, slice: Duration, time_left: Duration) -> Result<bool> {
+    pub fn wait(&mut self, last: bool, slice: Duration) -> Result<bool> {
         let proc = Dir::proc()?;
-        if !self.dying.is_empty() && !time_left.is_zero() {
-            let release =
-                |proc: &Dir, process: &Process| Ok(Handle::open(proc, process)?.map(|h| h.release_memory()));
-            // It is only a help, so it does not matter if there is no thread for it.
-            let _ = guarded(
-                Lock::Memory,
-                time_left.min(Duration::from_secs(1)),
-                listing(std::mem::take(&mut self.dying)),
-                release,
-            );
-        }
-        let deadline = Instant::now() + slice.min(time_left);
+        let deadline = Instant::now() + slice;
         let awaited = |member: &Member| {
             member.alive && (member.role == Role::Last) == last && member.fate != Fate::Denied
         };

@@ -192,7 +192,10 @@ impl Tree {
                 replaced = Slot::Tag
                     .update(pid, |old| ours.over(old).encode())
                     .map(|old| (ours.over(old).encode(), old));
-                streams = Streams::stdin_of(dir);
+                streams = self.living_member(process.ppid).map_or_else(
+                    || Streams::stdin_of(dir),
+                    |parent| Streams::stdin_of_child(parent, pid, dir),
+                );
             }
             tag = replaced.map_or_else(|| Tag::of(proc, pid), |(_, old)| Ok(Tag::decode(old)))?;
         }
@@ -245,8 +248,7 @@ impl Tree {
             self.members[at].process = process;
             return at;
         }
-        let parent =
-            self.by_pid.get(&process.ppid).map(|&at| &self.members[at]).filter(|parent| parent.alive);
+        let parent = self.living_member(process.ppid);
         let role = if parent.is_some_and(|parent| parent.role == Role::Last) {
             Role::Last
         } else {

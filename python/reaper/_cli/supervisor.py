@@ -61,7 +61,7 @@ class Supervisor(Reaper):
         self._terminal.take_back(pid)
         leftovers = gather(Members(look_only=True), [self.work])
         leftovers.refresh()
-        leftovers.tree.wait(False, _LAST_WORDS, _LAST_WORDS)
+        leftovers.tree.wait(False, _LAST_WORDS)
         return False
 
     def _collect(self) -> bool:

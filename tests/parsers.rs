@@ -1,0 +1,120 @@
+//! The parsers of `/proc`, on arbitrary and on mutated bytes. `PROPTEST_CASES` makes a longer run.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use reaper::holders::{FileId, Wanted};
+use reaper::limits::{LABELS, Slot, Tag, UNLIMITED};
+use reaper::pattern::{Patterns, arguments};
+use reaper::stat::Stat;
+use reaper::{environ, procfs};
+
+fn stat_line(comm: &[u8], ppid: i32, start: u64) -> Vec<u8> {
+    let rest = format!(
+        ") S {ppid} 7 8 0 -1 4194304 1 0 0 0 0 0 0 0 20 0 3 0 {start} 4096 55 18446744073709551615 \
+         1 1 1 0 0 0 2 16384 512 1 0 0 17 1 0 0 0 0 0 1 1 1 1 1 1 1 0\n"
+    );
+    [b"42 (", comm, rest.as_bytes()].concat()
+}
+
+/// This process's own files, with some bytes replaced and the end cut off.
+fn mutated() -> impl Strategy<Value = Vec<u8>> {
+    let files = ["stat", "limits", "maps", "status", "cmdline"];
+    let originals = files.map(|name| std::fs::read(format!("/proc/self/{name}")).unwrap());
+    let byte = prop_oneof![any::<u8>(), prop::sample::select(&b"() \n\0:-/9"[..])];
+    (0..files.len(), vec((any::<usize>(), byte), 0..8), any::<usize>()).prop_map(
+        move |(file, changes, cut)| {
+            let mut text = originals[file].clone();
+            let size = text.len();
+            changes.into_iter().for_each(|(at, byte)| text[at % size] = byte);
+            text.truncate(cut % (2 * size));
+            text
+        },
+    )
+}
+
+fn patterns(texts: &[&str]) -> Patterns {
+    Patterns::new(&texts.iter().map(|text| text.as_bytes().to_vec()).collect::<Vec<_>>()).unwrap()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_comm_is_read_back(comm in vec(any::<u8>(), 0..64), ppid in 0..i32::MAX, start: u64) {
+        let stat = Stat::parse(&stat_line(&comm, ppid, start)).unwrap();
+        prop_assert_eq!((stat.pid, stat.comm, stat.state, stat.ppid, stat.start), (42, comm, b'S', ppid, start));
+        prop_assert_eq!((stat.pgid, stat.sid, stat.threads, stat.rss_pages), (7, 8, 3, 55));
+        prop_assert_eq!((stat.deaf_to, stat.handles, stat.is_process), (16386, 512, true));
+    }
+
+    #[test]
+    fn damaged_files_give_sane_values_or_none(text in prop_oneof![vec(any::<u8>(), 0..200), mutated()]) {
+        prop_assert!(Stat::parse(&text).is_none_or(|stat| stat.pid >= 0 && stat.ppid >= 0 && stat.sid >= 0));
+        prop_assert!(procfs::words(&text).filter_map(procfs::pid).all(|pid| pid >= 0));
+        prop_assert!(Slot::Mark.parse(&text).is_none() || procfs::line_value(&text, b"Max file locks").is_some());
+        prop_assert!(environ::parse(&text, &[b"A".to_vec()]).is_none_or(|values| values.len() == 1));
+        prop_assert!(Wanted::default().mapped(&text).is_empty());
+        prop_assert!(text.starts_with(&arguments(&text).join(&0)));
+        prop_assert!(patterns(&["no-such", "no/such"]).matching(&text, &text).is_empty());
+    }
+
+    #[test]
+    fn any_pattern_is_compiled_or_refused(text in r"[a-cA\\.*+?|()\[\]{}^$/1é-]{0,12}", stray in vec(128..=255u8, 0..2)) {
+        if let Ok(patterns) = Patterns::new(&[[text.as_bytes(), &stray].concat()]) {
+            prop_assert!(patterns.matching(b"", b"").is_empty());
+        }
+    }
+
+    #[test]
+    fn a_tag_survives_its_encoding(ladder: u32, held: bool, receipt in prop::option::of((1..=64, 1..1 << 22))) {
+        let tag = Tag { ladder, held, receipt };
+        prop_assert!(LABELS.contains(&tag.encode()));
+        prop_assert_eq!(Tag::decode(tag.encode()), Some(tag));
+    }
+}
+
+/// Running jobs carry these values across upgrades.
+#[test]
+fn tags_keep_their_released_layout() {
+    let tag = Tag { ladder: 0xabcd, held: true, receipt: Some((15, 0x1234)) };
+    assert_eq!(Tag::decode(0x63c0_1234_0000_abcd), Some(tag));
+    assert_eq!([200_000, i64::MAX as u64, UNLIMITED].map(Tag::decode), [None; 3]);
+}
+
+#[test]
+fn a_cut_or_released_stat_is_no_process() {
+    let line = stat_line(b"x", 1, 5);
+    assert!((0..80).all(|size| Stat::parse(&line[..size]).is_none()));
+    assert_eq!(Stat::parse(&stat_line(b"x", -1, 5)), None);
+}
+
+#[test]
+fn only_the_executables_own_folder_is_hidden() {
+    let vllm = patterns(&["vllm"]);
+    let finds = |cmdline: &str| !vllm.matching(b"python", cmdline.as_bytes()).is_empty();
+    assert!(!finds("/opt/vllm-env/bin/python\0/opt/vllm-env/bin/jupyter\0"));
+    assert!(!finds("/my vllm/bin/python\0x\0") && !finds("vllm-env/python x.py\0\0\0"));
+    assert!(finds("/opt/env/bin/python\0/opt/env/bin/vllm\0") && finds("/bin/python /srv/vllm/x.py"));
+    assert!(finds("VLLM::Worker /dev/x\0\0"));
+}
+
+#[test]
+fn a_mapping_counts_by_device_or_by_name() {
+    let mut wanted = Wanted::default();
+    wanted.insert(3, b"/tmp/seg", &[FileId::Inode { device: rustix::fs::makedev(0, 0x2a), inode: 9 }]);
+    let uses = |device: &str, name: &str| {
+        !wanted.mapped(format!("1-2 rw-s 0 {device} 9    {name}\n").as_bytes()).is_empty()
+    };
+    assert!(
+        uses("00:2a", "/elsewhere (deleted)") && uses("00:1f", "/tmp/seg") && !uses("00:1f", "/usr/lib/x")
+    );
+}
+
+#[test]
+fn a_wiped_environment_is_not_an_empty_answer() {
+    let read = |text: &[u8]| environ::parse(text, &[b"JOB".to_vec()]);
+    assert_eq!(read(b"A=1\0JOBS=2\0JOB=3\0"), Some(vec![Some(b"3".to_vec())]));
+    assert_eq!(read(b"A=1\0"), Some(vec![None]));
+    assert_eq!([read(b""), read(b"tle --x=1\0\0\0\0")], [None, None]);
+}

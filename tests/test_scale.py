@@ -1,0 +1,65 @@
+"""Very many victims, and extreme shapes, with few descriptors."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from reaper import descendants, reap
+from stage import ROOT, until
+
+
+@pytest.fixture(scope="module")
+def crowd():
+    subprocess.run(
+        ["cc", "-O2", "-w", "-static", "-pthread", "-o", "/tmp/crowd", ROOT / "benches/native.c"], check=True
+    )
+
+    def start(shape, count, *words):
+        limits = (
+            Path("/proc/sys/kernel/pid_max").read_text(),
+            Path("/proc/sys/kernel/threads-max").read_text(),
+        )
+        own_limit = psutil.Process().rlimit(psutil.RLIMIT_NPROC)[0]
+        if count + 4000 > min(*map(int, limits), own_limit if own_limit > 0 else 1 << 30):
+            pytest.skip(f"this node has no room for {count} processes")
+        return int(subprocess.check_output(["/tmp/crowd", "crowd", shape, str(count), *words]))
+
+    return start
+
+
+@pytest.mark.parametrize(("shape", "count"), [("tree", 25_000), ("deep", 2000), ("flat", 20_001)])
+def test_reap(stage, crowd, shape, count):
+    root = crowd(shape, count)
+    assert len(descendants(root)) == count - 1
+    drawn = stage.reaper("tree", "--pid", root)
+    assert drawn.returncode == 0 and max(map(len, drawn.stdout.splitlines())) < 200
+    code = f"import reaper; report = reaper.reap({root}); print(report.ok, len(report.graceful))"
+    assert stage.check(code, under=["prlimit", "--nofile=64"]) == f"True {count}\n"
+    until(lambda: len(psutil.pids()) < 100)
+    assert stage.newcomers() == []
+
+
+@pytest.mark.parametrize(("shape", "count"), [("tree", 5000), ("deep", 500), ("orphans", 5001)])
+def test_sweep(stage, crowd, shape, count):
+    crowd(shape, count, stage.token)
+    result = stage.sweep(stage.token, under=["prlimit", "--nofile=64"])
+    assert result["reaped"] == count - (shape == "orphans") and stage.newcomers() == []
+
+
+def test_children_of_2000_threads(stage):
+    code = """
+        import subprocess, threading
+        threading.stack_size(1 << 18)
+        def work(number):
+            number % 100 or ready(str(number), subprocess.Popen(["sleep", "100"]).pid)
+            time.sleep(100)
+        for number in range(2000):
+            threading.Thread(target=work, args=[number]).start()
+        idle("root")
+    """
+    stage.start(code)
+    root, *children = stage.pids("root " + " ".join(map(str, range(0, 2000, 100))))
+    assert len(json.loads(stage.reaper("tree", "--json", "--pid", root).stdout)["processes"]) == 21
+    assert {entry.pid for entry in reap(root).graceful} == {root, *children}
