@@ -5,7 +5,7 @@ use crate::process::{Identity, Process};
 use crate::procfs::{Dir, words};
 use crate::workers::{Lock, guarded_each};
 use memchr::memmem;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// How far into a heap the copy of a wiped environment is looked for.
 const HEAP_SEARCHED: u64 = 256 << 20;
@@ -36,29 +36,30 @@ pub fn variables(processes: Vec<Process>, names: Vec<Vec<u8>>) -> Result<HashMap
     Ok(guarded_each(Lock::Memory, processes, read)?.done.into_iter().collect())
 }
 
+/// A heap that has grown since a fork takes several lines.
 fn heap_range(maps: &[u8]) -> Option<(u64, u64)> {
-    let line = maps.split(|&byte| byte == b'\n').find(|line| line.ends_with(b" [heap]"))?;
-    let (start, end) = str::from_utf8(words(line).next()?).ok()?.split_once('-')?;
-    Some((u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?))
+    let lines = maps.split(|&byte| byte == b'\n').filter(|line| line.ends_with(b" [heap]"));
+    let parts = lines.filter_map(|line| {
+        let (start, end) = str::from_utf8(words(line).next()?).ok()?.split_once('-')?;
+        Some((u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?))
+    });
+    parts.reduce(|(start, _), (_, end)| (start, end))
 }
 
+/// Gives nothing if the environment was empty to begin with, or if the heap holds two different numbers.
 fn search_heap(dir: &Dir, prefix: &[u8]) -> Result<Option<Vec<u8>>> {
-    let Some((start, end)) = dir.read_records(c"maps")?.and_then(|maps| heap_range(&maps)) else {
-        return Ok(None);
-    };
-    let Some(memory) = dir.file(c"mem")? else { return Ok(None) };
-    let mut chunk = vec![0; HEAP_CHUNK + LONGEST_ENTRY];
+    let was_wiped = dir.read(c"environ")?.is_some_and(|text| !text.is_empty() && parse(&text, &[]).is_none());
+    let heap = dir.read_records(c"maps")?.and_then(|maps| heap_range(&maps)).filter(|_| was_wiped);
+    let (Some((start, end)), Some(memory)) = (heap, dir.file(c"mem")?) else { return Ok(None) };
+    let (mut chunk, mut values) = (vec![0; HEAP_CHUNK + LONGEST_ENTRY], HashSet::new());
     for offset in (start..end.min(start.saturating_add(HEAP_SEARCHED))).step_by(HEAP_CHUNK) {
         let Ok(size) = rustix::io::pread(&memory.0, &mut chunk, offset) else { break };
-        let value = memmem::find_iter(&chunk[..size], prefix).find_map(|at| {
+        values.extend(memmem::find_iter(&chunk[..size], prefix).filter_map(|at| {
             let rest = &chunk[at + prefix.len()..size];
-            Some(&rest[..memchr::memchr(0, rest)?]).filter(|value| crate::stat::number(value).is_some())
-        });
-        if let Some(value) = value {
-            return Ok(Some(value.to_vec()));
-        }
+            crate::stat::number(&rest[..memchr::memchr(0, rest)?])
+        }));
     }
-    Ok(None)
+    Ok(values.iter().next().filter(|_| values.len() == 1).map(|value| value.to_string().into_bytes()))
 }
 
 /// The number in variable `name`, from the copy that `setproctitle` makes on the heap before it wipes

@@ -67,8 +67,7 @@ struct Level {
 }
 
 trait Visitor {
-    /// Says whether to go into a folder.
-    fn enter(&mut self, folder: &OwnedFd, name: &CStr, status: &Stat) -> Result<bool>;
+    fn enter(&mut self, folder: &OwnedFd, name: &CStr, status: &Stat) -> Result<()>;
     fn leave(&mut self, parent: &OwnedFd, name: &CStr) -> Result<()>;
     fn file(&mut self, parent: &OwnedFd, name: &CStr) -> Result<()>;
     /// Something was passed over, and the walk goes on.
@@ -104,9 +103,7 @@ fn visit(
         return Err(Error::other(format!("it holds a mount point, {}", name.to_string_lossy())));
     }
     let status = fs::fstat(&folder)?;
-    if !visitor.enter(&folder, &name, &status)? {
-        return Ok(None);
-    }
+    visitor.enter(&folder, &name, &status)?;
     let level = Level { id: FileId::of(&status), name, pending: entries(&folder)? };
     Ok(Some((folder, level)))
 }
@@ -117,7 +114,7 @@ fn walk(top: Top, deadline: Instant, visitor: &mut impl Visitor) -> Result<()> {
     let mut levels = vec![Level { id: FileId::of(&fs::fstat(&here)?), name: CString::default(), pending }];
     while let Some(mut level) = levels.pop() {
         if Instant::now() > deadline {
-            return Err(Error::new(ErrorKind::TimedOut, "time ran out"));
+            return Err(Errno::TIMEDOUT.into());
         }
         let result = if let Some((name, kind)) = level.pending.pop() {
             levels.push(level);
@@ -144,6 +141,14 @@ fn walk(top: Top, deadline: Instant, visitor: &mut impl Visitor) -> Result<()> {
     Ok(())
 }
 
+/// Root must not empty, for a user, a folder that the user could not.
+fn refuse_foreign(owner: u32, name: &CStr, status: &Stat) -> Result<()> {
+    if status.st_uid == owner {
+        return Ok(());
+    }
+    Err(Error::other(format!("it holds another user's folder, {}", name.to_string_lossy())))
+}
+
 /// What lies under a path, the path itself first.
 pub struct Survey<'a> {
     pub status: Stat,
@@ -152,6 +157,10 @@ pub struct Survey<'a> {
     pub modified: f64,
     /// Whether a socket is bound to something in it.
     pub bound: bool,
+    /// The size of all its regular files.
+    pub bytes: u64,
+    /// The first reason for which not all of it could be deleted.
+    pub obstacle: Option<Error>,
     /// The first name that `is_precious` accepted.
     pub precious: Option<Vec<u8>>,
     is_precious: &'a dyn Fn(&[u8]) -> bool,
@@ -160,6 +169,9 @@ pub struct Survey<'a> {
 impl Survey<'_> {
     fn note(&mut self, name: &CStr, status: &Stat) {
         self.files.push(FileId::of(status));
+        if FileType::from_raw_mode(status.st_mode) == FileType::RegularFile {
+            self.bytes = self.bytes.saturating_add(status.st_size as u64);
+        }
         self.modified = self.modified.max(status.st_mtime as f64 + status.st_mtime_nsec as f64 / 1e9);
         if self.precious.is_none() && (self.is_precious)(name.to_bytes()) {
             self.precious = Some(name.to_bytes().to_vec());
@@ -176,9 +188,10 @@ fn is_bound(parent: &OwnedFd, name: &CStr) -> rustix::io::Result<bool> {
 }
 
 impl Visitor for Survey<'_> {
-    fn enter(&mut self, _: &OwnedFd, name: &CStr, status: &Stat) -> Result<bool> {
+    fn enter(&mut self, _: &OwnedFd, name: &CStr, status: &Stat) -> Result<()> {
+        refuse_foreign(self.status.st_uid, name, status)?;
         self.note(name, status);
-        Ok(true)
+        Ok(())
     }
 
     fn leave(&mut self, _: &OwnedFd, _: &CStr) -> Result<()> {
@@ -193,8 +206,9 @@ impl Visitor for Survey<'_> {
         Ok(())
     }
 
-    /// What cannot be listed is not deleted either: see `Removal::enter`.
-    fn obstacle(&mut self, _: Error) {}
+    fn obstacle(&mut self, error: Error) {
+        self.obstacle.get_or_insert(error);
+    }
 }
 
 pub fn survey<'a>(
@@ -208,6 +222,8 @@ pub fn survey<'a>(
         files: Vec::new(),
         modified: 0.0,
         bound: false,
+        bytes: 0,
+        obstacle: None,
         precious: None,
         is_precious,
     };
@@ -216,22 +232,19 @@ pub fn survey<'a>(
 }
 
 struct Removal {
-    /// With it, only that user's folders are emptied, and only those that a survey could list.
+    /// With it, only that user's folders are emptied.
     owner: Option<u32>,
     first_obstacle: Option<Error>,
 }
 
 impl Visitor for Removal {
-    fn enter(&mut self, folder: &OwnedFd, name: &CStr, status: &Stat) -> Result<bool> {
-        if self.owner.is_some_and(|owner| owner != status.st_uid) {
-            return Err(Error::other(format!("it holds another user's folder, {}", name.to_string_lossy())));
-        }
-        let needed = if self.owner.is_some() { 0o200 } else { 0o700 };
-        if status.st_mode & needed != needed {
+    fn enter(&mut self, folder: &OwnedFd, name: &CStr, status: &Stat) -> Result<()> {
+        self.owner.map_or(Ok(()), |owner| refuse_foreign(owner, name, status))?;
+        if status.st_mode & 0o700 != 0o700 {
             // If this is refused, so is the deletion, and that is the better error.
-            let _ = fs::chmod(own_link(folder), Mode::from_raw_mode(status.st_mode | needed));
+            let _ = fs::chmod(own_link(folder), Mode::from_raw_mode(status.st_mode | 0o700));
         }
-        Ok(true)
+        Ok(())
     }
 
     fn leave(&mut self, parent: &OwnedFd, name: &CStr) -> Result<()> {

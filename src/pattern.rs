@@ -9,6 +9,8 @@ pub const MOST_PATTERNS: usize = 256;
 pub const LONGEST_PATTERN: usize = 4096;
 const MOST_COMPILED_BYTES: usize = 2 << 20;
 
+/// What is left of `"$A $B"`, `"$A/"` or `"$A-$B"` when the variables are unset.
+const BLANKS: [&str; 4] = ["", " ", "/", "-"];
 /// Texts with no letter in common. What matches them all does not single anything out.
 const PROBES: [&str; 3] = ["abcdefghi", "jklmnopqr", "stuvwxyz"];
 
@@ -57,7 +59,7 @@ impl Patterns {
                 let cause = text.rsplit("error: ").next().unwrap_or_default();
                 refuse(*culprit, &format!("is not a valid regular expression: {cause}"))
             })?;
-            let blank = [set.matches(b""), set.matches(b" ")];
+            let blank = BLANKS.map(|blank| set.matches(blank.as_bytes()));
             let probed = PROBES.map(|probe| set.matches(probe.repeat(8).as_bytes()));
             let too_wide =
                 |&at: &usize| blank.iter().any(|m| m.matched(at)) || probed.iter().all(|m| m.matched(at));

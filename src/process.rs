@@ -131,17 +131,12 @@ impl Process {
         threads.iter().find(|&&tid| tid != self.pid).map_or(Ok(None), |tid| dir.folder(format!("task/{tid}")))
     }
 
-    /// Parent first. The chain ends early at an ancestor that `/proc` hides.
-    pub fn ancestors(&self, proc: &Dir) -> Result<Vec<Self>> {
-        let mut chain = vec![self.clone()];
-        while let Some(child) = chain.last().filter(|child| child.ppid != 0) {
-            if let Some(parent) = child.parent(proc)?.filter(|parent| parent.identity() != self.identity()) {
-                chain.push(parent);
-            } else {
-                break;
-            }
+    /// The process, then its ancestors. The chain ends early at one that `/proc` hides.
+    pub fn lineage(self, proc: &Dir) -> Result<Vec<Self>> {
+        let mut chain = vec![self];
+        while let Some(parent) = chain[chain.len() - 1].parent(proc)? {
+            chain.push(parent);
         }
-        chain.remove(0);
         Ok(chain)
     }
 
@@ -161,8 +156,5 @@ impl Process {
 
 /// The caller, then its ancestors.
 pub fn lineage(proc: &Dir) -> Result<Vec<Process>> {
-    let Some(caller) = Process::read(proc, own_pid())? else { return Ok(Vec::new()) };
-    let mut chain = caller.ancestors(proc)?;
-    chain.insert(0, caller);
-    Ok(chain)
+    Process::read(proc, own_pid())?.map_or(Ok(Vec::new()), |caller| caller.lineage(proc))
 }

@@ -46,6 +46,7 @@ fn examine(proc: &Dir, pid: Pid, patterns: &Patterns) -> Result<Option<Found>> {
         if process.main_thread_exited() { Some(cmdline(proc, &process)?) } else { dir.read(c"cmdline")? };
     let Some(line) = line else { return Ok(None) };
     let wanted = patterns.is_empty() || !patterns.matching(&process.comm, &line).is_empty();
+    // The copy is of the right size, where the buffer is not.
     Ok(wanted.then(|| Found { process, cmdline: Some(line.as_slice().to_vec()) }))
 }
 

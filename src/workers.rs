@@ -301,5 +301,6 @@ pub fn spread<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sy
         results
     });
     results.sort_by_key(|&(at, _)| at);
-    results.into_iter().map(|(_, result)| result).collect()
+    // What failed may only have been short of the descriptors that the other threads held.
+    results.into_iter().map(|(at, result)| result.or_else(|_| work(&items[at]))).collect()
 }

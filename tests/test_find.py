@@ -100,7 +100,9 @@ def test_a_zombie_is_dead(stage):
     assert report.ok and not report.graceful
 
 
-@pytest.mark.parametrize("pattern", ["", " ", ".", ".*", ".+", "a|", "x*", "^", r"\w", "[a-z]+", "(?:)"])
+@pytest.mark.parametrize(
+    "pattern", ["", " ", "/", "-", ".", ".*", ".+", "a|", "x*", "^", r"\w", "[a-z]+", "(?:)"]
+)
 def test_a_pattern_that_matches_everything_is_refused(pattern):
     with pytest.raises(ValueError, match="matches every process"):
         find("harmless", pattern)

@@ -182,3 +182,68 @@ def test_records_in_format_1_are_read_unless_they_cannot_be_trusted(stage, flaw)
         '{"version": 1, "owner": [5, 1], "reaper": "fc319fdfac417a9d", "enclosing": null}\n{"root": [9, 1]}\n'
     )
     assert pids(stage.sweep()["selected"]) == (set() if flaw else {daemon})
+
+
+def test_a_pipe_that_was_handed_on_loses_nothing(stage):
+    job = "signal.signal(15, lambda *_: ([print(n, flush=True) for n in range(2000)], os._exit(0))); idle('job')"
+    then = "subprocess.Popen(['cat'], stdin=job.stdout, stdout=open(f'{STAGE}/log', 'w')); idle('owner')"
+    start_owner(stage, job, then)
+    os.kill(stage.pids("owner job")[0], signal.SIGKILL)
+    until(lambda: not stage.newcomers())
+    assert len((stage.folder / "log").read_text().split()) == 2000
+
+
+def test_the_ladder_runs_once_although_the_owner_ignored_sigchld(stage):
+    under = stage.program(
+        "signal.signal(signal.SIGCHLD, signal.SIG_IGN); os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    start_owner(stage, "counts('job'); idle('job')", under=under, force=False, grace=0.1)
+    os.kill(stage.pids("owner job")[0], signal.SIGKILL)
+    until(lambda: not guardians())
+    assert stage.events("job") == ["TERM"]
+
+
+def test_an_older_child_of_the_forkserver_lives(stage):
+    code = """
+        import multiprocessing, reaper
+        if __name__ == "__main__":
+            start = lambda name: multiprocessing.get_context("forkserver").Process(target=idle, args=[name]).start()
+            start("older"); wait_for("older"); reaper.Reaper(children=True); start("newer"); idle("owner")
+    """
+    stage.start(code)
+    owner, *children = stage.pids("owner older newer")
+    os.kill(owner, signal.SIGKILL)
+    until(lambda: not guardians())
+    assert living(children) == children[:1]
+
+
+def test_an_owner_that_wakes_up_keeps_its_paths(stage):
+    then = "wait_for('go'); owner.spawn(['sleep', '100']); [owner.touch() or time.sleep(0.02) for _ in range(999)]"
+    start_owner(stage, "counts('job'); idle('job')", then, idle_timeout=1, grace=1)
+    until(lambda: stage.events("job"))
+    stage.tell("go")
+    until(lambda: not alive(stage.pid("job")) and not guardians()[0].children())
+    assert (stage.folder / "scratch").exists()
+
+
+def test_an_owner_that_adopts_its_guardian_collects_it(stage):
+    code = """
+        import psutil, reaper
+        subreaper()
+        with reaper.Reaper() as owner:
+            owner.spawn(["true"])
+        assert psutil.Process().children() == []
+    """
+    stage.check(code)
+
+
+def test_a_sweep_follows_no_symlink_in_a_recorded_path(stage):
+    (stage.folder / "real" / "inner").mkdir(parents=True)
+    start_owner(stage, "idle('job')", "owner.remove_after(f'{STAGE}/scratch/inner'); idle('owner')")
+    kill_owner_and_guardian(stage)
+    (stage.folder / "scratch").rmdir()
+    (stage.folder / "scratch").symlink_to("real")
+    assert (
+        stage.sweep()["removed"] == [str(stage.folder / "scratch")]
+        and (stage.folder / "real" / "inner").exists()
+    )

@@ -283,3 +283,24 @@ def test_steps_are_logged(stage, caplog):
     reap(stage.pid("a"), grace=0, force=False)
     assert "graceful: SIGTERM to 1 process" in caplog.messages
     assert any(r"(evil\x1b[2J\n): still running" in message for message in caplog.messages)
+
+
+@pytest.mark.parametrize(
+    ("words", "master"),
+    [("-fNM node", True), ("node -o ControlMaster=yes", True), ("-lMike node train -M 4", False)],
+)
+def test_only_an_ssh_master_is_a_service(stage, words, master):
+    (stage.folder / "ssh.c").write_text("#include <unistd.h>\nint main() { sleep(100); }")
+    subprocess.run(["cc", "-o", stage.folder / "ssh", stage.folder / "ssh.c"], check=True)
+    shell = stage.start(
+        ["sh", "-c", f"{stage.folder}/ssh {words} & echo $! >$STAGE/x; mv $STAGE/x $STAGE/a.pid; wait"]
+    )
+    until(lambda: psutil.Process(stage.pid("a")).name() == "ssh")
+    assert reap(shell).ok and alive(stage.pid("a")) == master
+
+
+@pytest.mark.parametrize("leader_first", [False, True])
+def test_a_launcher_that_forwards_the_signal_adds_no_second_one(stage, leader_first):
+    launcher = stage.start(["timeout", "1h", *stage.program("saves('a'); idle('a')")])
+    stage.pid("a")
+    assert reap(launcher, grace=LONG, leader_first=leader_first).ok and stage.events("a") == ["TERM", "saved"]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from reaper import Reaper, reap
-from stage import NOBODY, alive, living, needs_root, pids
+from stage import NOBODY, alive, living, needs_root, pids, until
 
 pytestmark = pytest.mark.anywhere
 ESCAPE = "if daemon():\n    become(f\"title('innocent'); deaf(); idle({sys.argv[1]!r})\", env={})"
@@ -384,3 +384,64 @@ def test_finished_spawns_are_forgotten_but_not_their_daemons(stage):
             reaper.spawn(["true"]).wait()
         assert len(reaper._register.all()) <= 64 and len(reaper._custody.marks) <= 64
     assert not alive(stage.pid("daemon"))
+
+
+@pytest.mark.parametrize("handler", ["raise KeyboardInterrupt", "owner.shutdown(); raise KeyboardInterrupt"])
+def test_nothing_escapes_an_interrupted_spawn(stage, handler):
+    code = f"""
+        import reaper
+        def interrupt(*_):
+            {handler}
+        signal.signal(signal.SIGALRM, interrupt)
+        for attempt in range(25):
+            try:
+                with reaper.Reaper() as owner:
+                    owner.spawn(["true"]); signal.setitimer(signal.ITIMER_REAL, 0.002 + attempt / 20_000)
+                    for _ in range(50):
+                        owner.spawn([sys.argv[1], "20"])
+                    time.sleep(1)
+            except KeyboardInterrupt:
+                assert not reaper.find(TOKEN)
+    """
+    (stage.folder / stage.token).symlink_to("/bin/sleep")
+    stage.check(code, stage.folder / stage.token)
+
+
+def test_an_exit_from_a_signal_handler_does_not_cut_the_grace_short(stage):
+    code = """
+        import reaper
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+        with reaper.Reaper() as owner:
+            owner.spawn(sys.argv[1:]); wait_for("a")
+    """
+    owner = stage.start(code, *stage.program("saves('a', 0.5); idle('a')"))
+    until(lambda: stage.events("a"))
+    owner.terminate()
+    assert owner.wait() == 143 and stage.events("a") == ["TERM", "saved"]
+
+
+@pytest.mark.parametrize("spare", [1, 2, 3, 4, 6])
+def test_out_of_descriptors_it_finishes_or_says_that_it_has_not(stage, spare):
+    code = f"""
+        import resource, reaper, logging
+        owner = reaper.Reaper(); os.mkdir(owner.remove_after(f"{{STAGE}}/scratch"))
+        owner.spawn("for i in $(seq 200); do sleep 100 & done; touch $STAGE/go.pid; wait", shell=True); wait_for("go")
+        job = reaper.descendants(os.getpid())
+        resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) - 1 + {spare}, 100))
+        try:
+            owner.shutdown()
+        except OSError:
+            pass
+        resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+        if any(process.is_alive() for process in job):
+            assert not (owner.report and owner.report.ok) and os.path.exists(f"{{STAGE}}/scratch")
+        reaper.reap(job)
+    """
+    stage.check(code)
+
+
+def test_a_protected_job_keeps_its_daemons(stage):
+    with Reaper() as reaper:
+        reaper.protect(reaper.spawn(stage.program("daemon() and idle('daemon'); idle('root')")))
+        job = stage.pids("root daemon")
+    assert living(job) == job

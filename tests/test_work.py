@@ -5,6 +5,7 @@ import gc
 import threading
 import tracemalloc
 from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import pytest
 from reaper import Reaper
@@ -92,6 +93,27 @@ def test_an_asyncio_task_is_cancelled():
     asyncio.run(main())
 
 
+def test_an_asyncio_future_with_callbacks_is_left_to_them():
+    async def main():
+        async with Reaper(cancel_wait=0.05) as reaper:
+            reaper.track(
+                asyncio.create_task(asyncio.to_thread(freed.wait, 60)), name="trial", force=freed.set
+            )
+        assert [entry.name for entry in reaper.report.forced] == ["trial"]
+
+    freed = threading.Event()
+    asyncio.run(main())
+
+
+def test_a_thread_pool_of_multiprocessing_drops_its_queue():
+    stop, started = threading.Event(), []
+    with Reaper() as reaper:
+        pool = reaper.track(ThreadPool(2), cancel=stop.set)
+        for _ in range(50):
+            pool.apply_async(lambda: (started.append(1), stop.wait(60)))
+    assert reaper.report.ok and len(started) <= 2
+
+
 def test_memory_is_flat_over_100_000_futures():
     with Reaper() as reaper:
         tracemalloc.start()
@@ -107,8 +129,10 @@ def test_what_cannot_be_tracked_is_named():
     with Reaper() as reaper:
         with pytest.raises(TypeError, match="'vllm'"):
             reaper.track("vllm")
-        with pytest.raises(TypeError, match="take functions"):
+        with pytest.raises(TypeError, match="is a function"):
             reaper.track(Future(), cancel=True)
+        with pytest.raises(TypeError, match="coroutine"):
+            reaper.callback(asyncio.sleep)
 
 
 POOL = """
@@ -162,7 +186,7 @@ def test_a_process_tracked_before_it_starts_keeps_its_exit_code(stage, method):
     body = """
         with reaper.Reaper(grace=0.1) as owner:
             process = owner.track(context.Process(target=task, args=["a"]))
-            process.start(); wait_for("a"); wait_for("a-daemon")
+            owner.stop(); process.start(); wait_for("a"); wait_for("a-daemon")
         process.join(); assert process.exitcode == -9
     """
     check_pool(stage, method, body)
@@ -184,3 +208,21 @@ def test_children_stops_untracked_pools_and_spares_the_callers_helpers(stage, me
     """
     check_pool(stage, method, body)
     assert not living(stage.pids("a b a-daemon b-daemon"))
+
+
+def test_a_released_pool_works_on_under_children(stage):
+    body = """
+        with reaper.Reaper(children=True) as owner:
+            pool = ProcessPoolExecutor(1, context); pool.submit(abs, 0).result(); owner.release(pool)
+        assert pool.submit(abs, -1).result() == 1
+    """
+    check_pool(stage, "fork", body)
+
+
+def test_a_reaper_left_open_in_a_multiprocessing_child_lets_it_exit(stage):
+    body = """
+        def leave_open():
+            reaper.Reaper().track(context.Process(target=time.sleep, args=[1000])).start()
+        process = context.Process(target=leave_open); process.start(); process.join()
+    """
+    check_pool(stage, "fork", body)

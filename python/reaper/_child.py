@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from ._deadline import is_readable
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 HELPER = os.path.join(_PACKAGE, "reaper-helper")
 
+_EXEC_TIME = 2.0
 _BOOT = (
     "import os, sys; sys.path[:] = [*filter(None, sys.path), *os.environ['REAPER_PATH'].split(':')]; "
     "from {} import main; main()"
@@ -71,10 +74,12 @@ def spawn(args: Any, mark: int, options: dict[str, Any]) -> tuple[Popen[Any], bo
             os.set_inheritable(helper, True)
         numbers = map(str, (mark, writer, helper, len(paths)))
         command = ["reaper-helper", "exec", *numbers, *paths, *words]
-        popen = subprocess.Popen(command, executable=f"/proc/self/fd/{helper}", **options)
+        try:
+            popen = subprocess.Popen(command, executable=f"/proc/self/fd/{helper}", **options)
+        finally:  # Even when interrupted, it returns only once any child carries the mark.
+            os.close(opened.pop(1))
+            answer = _read_until_closed(reader).split()
         popen.args = args
-        os.close(opened.pop(1))
-        answer = _read_until_closed(reader).split()
     finally:
         for descriptor in opened:
             os.close(descriptor)
@@ -86,9 +91,11 @@ def spawn(args: Any, mark: int, options: dict[str, Any]) -> tuple[Popen[Any], bo
 
 def _read_until_closed(descriptor: int) -> bytes:
     """Gives up if the exec hangs, or a fork in another thread has taken the pipe's other end along."""
-    from ._deadline import is_readable
-
     text = b""
-    while is_readable(descriptor, 2) and (more := os.read(descriptor, 64)):
-        text += more
+    try:
+        while is_readable(descriptor, _EXEC_TIME) and (more := os.read(descriptor, 64)):
+            text += more
+    except BaseException:
+        is_readable(descriptor, _EXEC_TIME)
+        raise
     return text

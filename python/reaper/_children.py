@@ -45,6 +45,7 @@ class AllChildren(Work):
             custody().note_refusal()
             self._older_children = set(self._children())
         if forkserver := own_forkserver():
+            custody().note_forkserver(forkserver)
             forkserver._set_mark(self.mark)
 
     def _children(self) -> list[Process]:
@@ -52,6 +53,9 @@ class AllChildren(Work):
 
     def _newer(self) -> list[Any]:
         return [each for each in _started_by_multiprocessing() if not any(each is old for old in self._older)]
+
+    def ignore(self, target: object) -> None:
+        self._older.append(target)
 
     def pools(self) -> list[Work]:
         return [wrap(each) for each in self._newer() if not hasattr(each, "pid")]

@@ -49,7 +49,6 @@ class Custody:
         self.guarded = guard
         self.marks: set[int] = set()
         self._owner = Process(os.getpid())._identity
-        self._path = ""
         self._warned = False
         fields = {"owner": self._owner, "place": _records.place(), "policy": vars(policy)}
         self._path = self._create(f"reaper-{self.id}", fields)
@@ -93,6 +92,10 @@ class Custody:
             self._append(self._path, {"protected": identities})
         if patterns:
             self._append(self._path, {"patterns": list(patterns)})
+
+    def note_forkserver(self, process: Process) -> None:
+        """It carries a mark for its later children's sake, and is no member itself."""
+        self._append(self._path, {"forkserver": process._identity})
 
     def add_path(self, path: str) -> None:
         self._append(self._path, {"paths": [path]})

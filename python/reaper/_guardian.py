@@ -10,7 +10,7 @@ from . import _child
 from ._deadline import is_readable
 from ._native import Process
 from ._roles import GUARDIAN
-from ._targets import resolve
+from ._targets import recall, resolve
 from ._text import warn
 
 TYPE_CHECKING = False
@@ -70,6 +70,14 @@ class _Link:
         self.socket: socket.socket = ours
         self.watcher: threading.Thread | None = None
 
+    def collect(self) -> None:
+        """Waits for its exit. An owner that is a subreaper or PID 1 has adopted it, and so must collect it."""
+        if self.process._wait(1) and self.process.ppid == os.getpid() and recall(self.process._identity):
+            try:
+                os.waitpid(self.process.pid, os.WNOHANG)
+            except ChildProcessError:
+                pass
+
 
 class Guardian:
     def __init__(self) -> None:
@@ -101,7 +109,7 @@ class Guardian:
             self._send("bye")
             self._link = None
             self._pipes.clear()
-        link.process._wait(1)
+        link.collect()
         if link.watcher:
             link.watcher.join(1)
         else:
@@ -123,14 +131,14 @@ class Guardian:
         def close() -> None:
             del raw.close
             raw.close()
-            self.drop(inode)
+            self._drop(inode)
 
         raw.close = close
         with self._lock:
             self._pipes[inode] = raw.fileno()
             self._send(f"hold {raw.fileno()} {inode}")
 
-    def drop(self, inode: int) -> None:
+    def _drop(self, inode: int) -> None:
         with self._lock:
             if self._pipes.pop(inode, None) is not None:
                 self._send(f"drop {inode}")
@@ -177,6 +185,7 @@ class Guardian:
         except OSError:
             pass
         if self._link is link:
+            link.collect()
             sleep(0.05)  # Whatever killed it may be on its way to the owner, or may do it again.
             with self._lock:
                 if self._link is link:

@@ -7,7 +7,7 @@ from time import monotonic
 from ._deadline import Deadline
 from ._policy import Policy, signal_name
 from ._report import Entry, Report
-from ._text import count, info, some, warn
+from ._text import count, info, label, some, warn
 from ._workload import Workload
 
 TYPE_CHECKING = False
@@ -25,6 +25,7 @@ LINGER = 3.0
 """How long trackers and guardians get to clean up. torch's waits 2 s for new clients."""
 SETTLE = 0.25
 """How long threads get to notice that their processes have gone, and processes to obey SIGSTOP."""
+_MOST_RESUMPTIONS = 20
 
 
 class Ladder:
@@ -60,21 +61,40 @@ class Ladder:
         """Whether all members have gone, but for those that go last or cannot be signalled."""
 
     def run(self) -> Report:
-        try:
+        """An exception from a signal handler or the kernel is raised only after the steps have been resumed."""
+        raised: list[BaseException] = []
+        finished = False
+        while not finished and len(raised) < _MOST_RESUMPTIONS:
             try:
-                self._cancel()
-                self._graceful()
-            except BaseException:
-                if self._interrupt_forces and self._policy.force and not self._stands_back:
-                    self._forced()
-                    self._let_the_last_finish()
-                raise
-            if self._policy.force:
-                self._forced()
-            self._let_the_last_finish()
-        finally:
-            self.report = self.report or self._abandon()
+                self._climb()
+                finished = True
+            except BaseException as error:
+                raised.append(error)
+                if isinstance(error, KeyboardInterrupt) and not self._hurry():
+                    break
+        self.report = self.report or self._abandon(None if finished else raised[-1])
+        if raised:
+            raise raised[0]
         return self.report
+
+    def _climb(self) -> None:
+        self._cancel()
+        self._graceful()
+        if self._policy.force:
+            self._forced()
+        self._let_the_last_finish()
+
+    def _hurry(self) -> bool:
+        """Ctrl-C jumps to the forced step. Where there is none, or it has begun, it ends the waiting."""
+        if (
+            not self._interrupt_forces
+            or not self._policy.force
+            or self._stands_back
+            or "forced" in self._deadlines
+        ):
+            return False
+        self._deadlines.update(cancel=Deadline(0), graceful=Deadline(0))
+        return True
 
     def _cancel(self) -> None:
         if self._workload.needs_cancelling():
@@ -122,9 +142,16 @@ class Ladder:
         if not self._repeat(lambda: None, self._deadline("last", LINGER), last=True) and self._policy.force:
             self._repeat(lambda: self._tree.kill(True, 0), self._deadline("very last", 1), last=True)
 
-    def _abandon(self) -> Report:
+    def _abandon(self, cut_short_by: BaseException | None) -> Report:
         report = Report()
         report.abandoned = self._survivors()
+        if not report.abandoned and (cut_short_by or not self._tree.settled):
+            why = (
+                f"the ladder was cut short by {cut_short_by!r}" if cut_short_by else "new ones keep appearing"
+            )
+            report.abandoned.append(Entry("processes that were not found", None, why))
+        for process, reason in self._members.spared.items():
+            info(f"spared {label(process)}: {reason}")
         self._tree.untag()
         names = self._workload.names()
         reasons = ("exited by itself", f"ended after {signal_name(self._policy.signal)}", "killed")
@@ -169,8 +196,6 @@ class Ladder:
             reason = f"no permission (user {process.uid})" if process.pid in denied else self._cause(process)
             survivors.append(Entry(names.get(process.pid, process.comm), process.pid, reason))
         survivors += [Entry("?", pid, "no permission: /proc hides it") for pid in self._tree.hidden()]
-        if not survivors and not self._clear and not self._tree.settled:
-            survivors.append(Entry("new processes", None, "the job starts them faster than they are found"))
         return survivors
 
     def _cause(self, process: Process) -> str:

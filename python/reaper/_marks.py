@@ -27,6 +27,7 @@ class Marks:
 
     def __init__(self, owner: tuple[int, int]) -> None:
         self.ours: set[int] = set()
+        self.disowned: set[int] = set()
         self.users = {os.geteuid()}
         """Whose records are read."""
         self._owner = owner
@@ -50,7 +51,12 @@ class Marks:
             list(self.chain(mark))
         claimed = []
         for mark, record in self._met.items():
-            if record and mark not in self.ours and self._belongs(record, includes):
+            if (
+                record
+                and mark not in self.ours
+                and mark not in self.disowned
+                and self._belongs(record, includes)
+            ):
                 self.ours.add(mark)
                 claimed.append((mark, record["uid"]))
         return claimed

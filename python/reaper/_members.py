@@ -35,6 +35,11 @@ class Protection:
         return process in self.processes or bool(self._compiled.matching(process))
 
 
+def _wrapper_role(process: Process) -> Role:
+    comm = process.comm
+    return Role.SHELL if comm in _roles.SHELLS else Role.RELAY if comm in _roles.RELAYS else Role.ORDINARY
+
+
 class Members:
     """A job's processes. Name its roots and marks, then `refresh`.
 
@@ -79,7 +84,7 @@ class Members:
             if self._is_protected(root):
                 self._spare(root, "protected")
                 continue
-            role = self._role(root) if not explicit or root.comm in _roles.SHELLS else Role.ORDINARY
+            role = _wrapper_role(root) if explicit else self._role(root)
             self._marks.users.add(root.uid)
             self.tree.add(root, role, True)
 
@@ -87,6 +92,13 @@ class Members:
         """Another user's record is believed only about that user's processes."""
         self._marks.ours.add(mark)
         self.tree.add_mark(mark, None if recorded_by == os.geteuid() else recorded_by)
+
+    def add_job(self, mark: int, root: Process | None, recorded_by: int | None = None) -> None:
+        """Adds a mark, unless it was issued for a process that is protected."""
+        if root and self._is_protected(root):
+            self._marks.disowned.add(mark)
+        else:
+            self.add_mark(mark, recorded_by)
 
     def marks_around(self, process: Process) -> Iterable[int]:
         return self._marks.chain(process._mark())
@@ -137,7 +149,7 @@ class Members:
             self._guardians[process] = owner
         if owner or _roles.is_tracker(process):
             return Role.LAST
-        return Role.SHELL if process.comm in _roles.SHELLS else Role.ORDINARY
+        return _wrapper_role(process)
 
     def _reason_to_spare(self, process: Process) -> str | None:
         if self._protection.covers(process):

@@ -76,6 +76,7 @@ class Process:
     @property
     def _wedged(self) -> bool:
         """Whether reading the command line was given up."""
+    def _handles(self, signal: int) -> bool: ...
     def _wait(self, seconds: float) -> bool: ...
     def _parent(self) -> Process | None: ...
     def _exe(self) -> str | None: ...
@@ -83,6 +84,8 @@ class Process:
         """One of its /proc files that cannot block; empty once it has gone."""
     def _streams(self) -> tuple[str | None, list[str]]:
         """The pipes or files behind its standard input, and behind its output and error."""
+    def _descriptors(self) -> dict[int, str]:
+        """What each leads to, as /proc names it."""
     def _mark(self) -> int | None: ...
     def _set_mark(self, mark: int | None) -> bool: ...
 
@@ -97,6 +100,7 @@ class Patterns:
 class Role:
     ORDINARY: ClassVar[Role]
     SHELL: ClassVar[Role]
+    RELAY: ClassVar[Role]
     LAST: ClassVar[Role]
 
 @final
@@ -151,6 +155,10 @@ class Survey:
         """Its own ctime."""
     @property
     def bound(self) -> bool: ...
+    @property
+    def bytes(self) -> int: ...
+    @property
+    def obstacle(self) -> str | None: ...
     @property
     def precious(self) -> str | None: ...
     @property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from . import _native
 from ._native import Process
 
 
@@ -23,6 +24,14 @@ class Pipes:
     def upstream(self, start: Iterable[Process]) -> set[Process]:
         """Those that write what `start` reads, at any remove."""
         return _follow(start, self._inputs, self._outputs)
+
+
+def own_pipeline() -> set[Process]:
+    """The processes of the caller's session that feed it or its ancestors there, or are fed by them."""
+    lineage = _native.lineage()
+    ours = [process for process in lineage if process.sid == lineage[0].sid]
+    pipes = Pipes(_native.select(session=lineage[0].sid))
+    return pipes.downstream(ours) | pipes.upstream(ours)
 
 
 def _follow(

@@ -159,6 +159,12 @@ class _Pool(Work):
 
 
 class _ThreadPool(_Pool):
+    def halt(self) -> None:
+        super().halt()
+        pool = self.target
+        pool._task_handler.join(_MOMENT)
+        pool._help_stuff_finish(pool._inqueue, pool._task_handler, len(pool._pool))  # It empties the queue.
+
     def running(self) -> bool:
         return any(thread.is_alive() and thread is not current_thread() for thread in list(self.target._pool))
 

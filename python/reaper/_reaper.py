@@ -18,7 +18,7 @@ from ._remove import checked_path
 from ._report import Report
 from ._targets import is_a, one_or_many, refuse_untouchable
 from ._work import ProcessWork, Work, wrap
-from ._workload import Workload
+from ._workload import Workload, check_callback
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -99,21 +99,21 @@ class Reaper:
         """Starts a command as `subprocess.Popen` does, and tracks everything that it will ever start."""
         self._require_open()
         custody = self._open_custody()
-        mark = custody.issue(own_mark())
+        attempt = Work(None)
+        attempt.mark = mark = custody.issue(own_mark())
         try:
             popen, marked = _child.spawn(args, mark, dict(options))
-        except (OSError, TypeError, ValueError):
+            work = ProcessWork(popen)
+            work.mark = mark
+            if work.root:
+                custody.set_root(mark, work.root)
+            if not marked:
+                custody.note_refusal()
+            self._admit(work)
+        except BaseException:  # A Ctrl-C may come when the command has started, and is not yet on the list.
+            self._make_ladder([attempt]).run()
             custody.retire(mark)
             raise
-        work = ProcessWork(popen)
-        work.mark = mark
-        if work.root:
-            custody.set_root(mark, work.root)
-        if not marked:
-            custody.note_refusal()
-        if hasattr(stdin := options.get("stdin"), "fileno"):  # A job reads it now, so no guardian may.
-            guardian.drop(os.fstat(stdin.fileno()).st_ino)  # type: ignore[union-attr]
-        self._admit(work)
         return popen
 
     def track(
@@ -129,8 +129,9 @@ class Reaper:
         If it is still running, `cancel` is called in the cancel step and `force` in the forced step.
         """
         self._leave_parents_state()
-        if not all(function is None or callable(function) for function in (cancel, force)):
-            raise TypeError("cancel and force take functions; pass trial.stop, not trial.stop()")
+        for function in (cancel, force):
+            if function is not None:
+                check_callback(function)
         work, known = self._look_up(target)
         work.name, work.cancel, work.force = name or work.name, cancel or work.cancel, force or work.force
         if not known:
@@ -143,6 +144,7 @@ class Reaper:
         from functools import partial
 
         self._require_open()
+        check_callback(function)
         bound = partial(function, *args, **kwargs)
         self._callbacks.append(bound if args or kwargs else function)
         return function
@@ -173,6 +175,8 @@ class Reaper:
         members.refresh()
         living = members.tree.living()
         self.protect(*work.roots())
+        if self._children:
+            self._children.ignore(target)
         for mark in {process._mark() for process in living}:
             if self._custody and mark in self._custody.marks:
                 relabel([process for process in living if process._mark() == mark], mark, outside_mark(mark))
@@ -191,7 +195,7 @@ class Reaper:
         work = self._register.all() if target is _EVERYTHING else [self._look_up(target)[0]]
         report = self._make_ladder(work).run()
         for each in work:
-            if each is not self._children and (not report.abandoned or (each.spent() and not each.mark)):
+            if each.spent() and not (report.abandoned and each.mark):
                 self._register.forget(each)
         return report
 

@@ -88,11 +88,15 @@ def parse(text: bytes) -> Record | None:
             for name, value in json.loads(line).items():
                 record[name] = record[name] + value if name in _GROWING else value
         identities = [record["owner"], *record["protected"]]
-        identities += [record[name] for name in ("root", "guardian") if record.get(name) is not None]
+        identities += [
+            record[name] for name in ("root", "guardian", "forkserver") if record.get(name) is not None
+        ]
         sound = all(type(pid) is type(start) is int and start >= 0 for pid, start in identities)
     except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
         return None
-    sound = sound and all(isinstance(text, str) for text in record["paths"] + record["patterns"])
+    sound = sound and all(
+        isinstance(text, str) and "\0" not in text for text in record["paths"] + record["patterns"]
+    )
     sound = sound and isinstance(record.get("enclosing"), int | None)
     return record if sound and record.get("version") == VERSION else None
 

@@ -20,7 +20,7 @@ def gather(members: Members, work: Iterable[Work]) -> Members:
     for each in work:
         roots += each.roots()
         if each.mark:
-            members.add_mark(each.mark)
+            members.add_job(each.mark, each.root)
         if each.root and each.root.ppid != members.owner.pid and not each.root.is_alive():
             members.tree.look_everywhere()  # It was not ours, so who adopted its orphans is not known.
     members.add_roots(roots)

@@ -13,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+SCRATCH = ("/tmp/", "/dev/shm/")
 NO_ANSWER = "its file system did not finish in time"
 LEAST_TIME = 2.0
 """What file operations are allowed even when `kill_wait` is shorter."""
@@ -31,6 +32,24 @@ def is_landmark(path: str) -> bool:
     return parent in ("/", "/home") or any(f"{mark}/".startswith(f"{path}/") for mark in landmarks())
 
 
+def holds_a_home(path: str) -> bool:
+    """Whether a folder is, or leads to, its owner's home or the caller's, under whatever name."""
+    if path.startswith(SCRATCH) or os.path.islink(path) or not os.path.isdir(path):
+        return False
+    import pwd
+
+    homes = [os.path.expanduser("~")]
+    try:
+        homes.append(pwd.getpwuid(os.stat(path).st_uid).pw_dir)
+    except (KeyError, OSError):
+        pass
+    return any(f"{os.path.realpath(home)}/".startswith(f"{path}/") for home in homes if os.path.isabs(home))
+
+
+def explain(error: OSError) -> str:
+    return NO_ANSWER if isinstance(error, TimeoutError) else str(error.strerror)
+
+
 def checked_path(path: str | os.PathLike[str]) -> str:
     """An absolute path with no symlink before its last name."""
     text = os.fsdecode(path)
@@ -38,7 +57,7 @@ def checked_path(path: str | os.PathLike[str]) -> str:
     plain = (
         os.path.realpath(text) if name in ("", ".", "..") else os.path.join(os.path.realpath(folder), name)
     )
-    if not text or is_landmark(plain):
+    if not text or is_landmark(plain) or holds_a_home(plain):
         raise ValueError(f"refusing to remove {text!r}: it is empty, a home or a shared folder")
     return plain
 
@@ -53,7 +72,7 @@ def remove_all(paths: Sequence[tuple[str, int | None]], seconds: float) -> list[
         except FileNotFoundError:
             pass
         except OSError as error:
-            return error.strerror
+            return explain(error)
         return None
 
     outcomes = relay("removal", paths, remove, deadline)

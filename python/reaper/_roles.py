@@ -9,12 +9,26 @@ from ._targets import lookup
 
 GUARDIAN = "reaper-guardian"
 SHELLS = frozenset(("ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "sh", "tcsh", "zsh"))
+SUPERVISOR = "reaper-run"
+RELAYS = frozenset((SUPERVISOR, "pt_elastic", "timeout", "torchrun"))
+"""They pass a signal on to children on the same node, and some follow it with a SIGKILL of their own."""
 SLURM_DAEMONS = frozenset(("munged", "slurmctld", "slurmd", "slurmdbd", "slurmrestd", "slurmstepd"))
 _MULTIPLEXERS = frozenset(("SCREEN", "abduco", "dtach", "mosh-server", "screen", "tmux: server", "zellij"))
 _SSH_SERVERS = frozenset(("dropbear", "sshd", "sshd-auth", "sshd-session"))
+_SSH_OPTIONS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
 _SHM_MANAGER = "torch_shm_manag"
 
-NOTABLE = (GUARDIAN, _SHM_MANAGER, "ssh", "tmux", *SHELLS, *SLURM_DAEMONS, *_MULTIPLEXERS, *_SSH_SERVERS)
+NOTABLE = (
+    GUARDIAN,
+    _SHM_MANAGER,
+    "ssh",
+    "tmux",
+    *SHELLS,
+    *RELAYS,
+    *SLURM_DAEMONS,
+    *_MULTIPLEXERS,
+    *_SSH_SERVERS,
+)
 """How the comm of each of these starts. Python's resource trackers show by being deaf to INT and TERM."""
 
 
@@ -27,15 +41,26 @@ def service(process: Process) -> str | None:
         return "an SSH server"
     if comm in SLURM_DAEMONS:
         return "a Slurm daemon"
-    if comm == "ssh" and any(map(_makes_ssh_master, process.cmdline)):
+    if comm == "ssh" and _is_ssh_master(process.cmdline):
         return "an SSH master"
     return None
 
 
-def _makes_ssh_master(argument: str) -> bool:
-    flags = argument[1:] if argument.startswith("-") and argument[1:].isalpha() else ""
-    option = argument.lower().replace(" ", "=").removeprefix("-o")
-    return argument.endswith("[mux]") or ("M" in flags and flags[0] != "o") or option == "controlmaster=yes"
+def _is_ssh_master(line: tuple[str, ...]) -> bool:
+    """Options may also follow the host. What follows those is the remote command."""
+    if line and line[0].endswith("[mux]"):
+        return True
+    import getopt
+
+    try:
+        options, rest = getopt.getopt(list(line[1:]), _SSH_OPTIONS)
+        options += getopt.getopt(rest[1:], _SSH_OPTIONS)[0]
+    except getopt.GetoptError:
+        return False
+    return any(
+        flag == "-M" or value.lower().replace("=", " ").split() == ["controlmaster", "yes"]
+        for flag, value in options
+    )
 
 
 def is_tracker(process: Process) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from _thread import get_ident
 
 from ._targets import is_a, resolve
@@ -94,13 +95,27 @@ class FutureWork(Work):
         return not self.target.done()
 
     def halt(self) -> None:
-        if not is_a(self.target, "asyncio", "Future"):
-            self.target.cancel()
-        elif not self.target.get_loop().is_closed():
+        self.target.cancel()
+
+    def cause(self) -> str:
+        return thread_cause(blocks_exit=True)
+
+
+class _AsyncioWork(FutureWork):
+    def running(self) -> bool:
+        """There is no point in waiting for it in the thread that it needs in order to end."""
+        return (
+            not self.target.done()
+            and self.target.get_loop() is not sys.modules["asyncio"]._get_running_loop()
+        )
+
+    def halt(self) -> None:
+        """Cancelled, it would look finished while a thread behind it runs on, so callbacks replace that."""
+        if not (self.cancel or self.force or self.target.get_loop().is_closed()):
             self.target.get_loop().call_soon_threadsafe(self.target.cancel)
 
     def cause(self) -> str:
-        return "still running" if is_a(self.target, "asyncio", "Future") else thread_cause(blocks_exit=True)
+        return "still running"
 
 
 class ThreadWork(Work):
@@ -123,8 +138,10 @@ def thread_cause(*, blocks_exit: bool) -> str:
 
 
 def wrap(target: Any) -> Work:
-    if is_a(target, "concurrent.futures._base", "Future") or is_a(target, "asyncio", "Future"):
+    if is_a(target, "concurrent.futures._base", "Future"):
         return FutureWork(target)
+    if is_a(target, "asyncio", "Future"):
+        return _AsyncioWork(target)
     if is_a(target, "threading", "Thread"):
         return ThreadWork(target)
     if is_a(target, "concurrent.futures._base", "Executor") or is_a(target, "multiprocessing.pool", "Pool"):

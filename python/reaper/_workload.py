@@ -12,8 +12,16 @@ if TYPE_CHECKING:
 
     from ._work import Work
 
+_CO_COROUTINE = 0x80
 _HALTING = 1.0
 _TIDYING = 2.0
+
+
+def check_callback(function: object) -> None:
+    if not callable(function):
+        raise TypeError(f"a callback is a function, not {function!r}: pass trial.stop, not trial.stop()")
+    if getattr(getattr(function, "__code__", None), "co_flags", 0) & _CO_COROUTINE:
+        raise TypeError("a callback runs in a thread: wrap a coroutine in asyncio.run_coroutine_threadsafe")
 
 
 class Workload:

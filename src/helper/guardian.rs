@@ -3,7 +3,7 @@
 //! Standard input is a packet socket to the owner. The guardian sends its pid, and then obeys:
 //!
 //! - `idle ID MILLISECONDS`: finish Reaper ID if this is not said again in that time; `wake ID`: never mind
-//! - `hold FD INODE`: keep the owner's pipe readable in case it dies; `drop INODE`: no longer
+//! - `hold FD INODE`: keep a job's output pipe from breaking if the owner dies; `drop INODE`: no longer
 //! - `bye`: there is nothing left to guard
 //!
 //! The mark to carry and the command to run come in the environment, where a kill by name does not see them.
@@ -13,7 +13,7 @@ use crate::{number, sys};
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::process::{Command, Stdio};
@@ -22,6 +22,7 @@ use std::{env, thread};
 
 /// HUP, INT, QUIT, USR1, USR2, PIPE and TERM: what is sent to a whole job must leave its guardian.
 const IGNORED: [i32; 7] = [1, 2, 3, 10, 12, 13, 15];
+const SIGCHLD: i32 = 17;
 /// How often the owner is looked at where there are no pidfds.
 const POLL: Duration = Duration::from_millis(200);
 /// The ladder is tried again if it is killed, or cannot start on a node that is short of memory.
@@ -40,7 +41,8 @@ pub fn run(arguments: &[&CStr]) -> Option<i32> {
     // The owner is still the parent here, and waits for this process, so the pid is its own.
     let (stat, pidfd) = (File::open(format!("/proc/{owner}/stat")).ok()?, sys::pidfd_open(owner));
     sys::set_mark(env::var("REAPER_MARK").ok()?.parse().unwrap_or(u64::MAX));
-    IGNORED.into_iter().for_each(sys::ignore);
+    IGNORED.into_iter().for_each(|signal| sys::dispose(signal, sys::SIG_IGN));
+    sys::dispose(SIGCHLD, sys::SIG_DFL); // The owner may have ignored it, which would hide how the ladder ended.
     // As nobody's child it is missed by whatever kills the owner's tree, and needs no collecting.
     if sys::fork() != 0 {
         return Some(0);
@@ -53,7 +55,6 @@ pub fn run(arguments: &[&CStr]) -> Option<i32> {
 
     let mut guardian = Guardian { owner, stat, deadlines: HashMap::new(), pipes: HashMap::new() };
     if guardian.watch(&mut socket, pidfd) {
-        guardian.pipes.into_values().for_each(drain);
         finish("");
     }
     Some(0)
@@ -122,18 +123,6 @@ impl Guardian {
             Err(error) => error.raw_os_error() == Some(3), // ESRCH; running out of memory proves nothing.
         }
     }
-}
-
-/// Reads and discards, so that the job neither blocks nor gets SIGPIPE while it saves.
-fn drain(mut pipe: File) {
-    let _ = thread::Builder::new().spawn(move || {
-        let fd = std::os::fd::AsRawFd::as_raw_fd(&pipe);
-        while io::copy(&mut pipe, &mut io::sink())
-            .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-        {
-            sys::wait_readable([fd, -1], None);
-        }
-    });
 }
 
 /// Runs the ladder for the idle Reaper `id`, or with none for all of the dead owner's.

@@ -9,7 +9,8 @@ const F_SETFD: c_int = 2;
 const FD_CLOEXEC: c_int = 1;
 const SYS_PIDFD_OPEN: c_long = 434;
 const POLLIN: c_short = 1;
-const SIG_IGN: usize = 1;
+pub const SIG_DFL: usize = 0;
+pub const SIG_IGN: usize = 1;
 pub const O_NONBLOCK: c_int = 0o4000;
 
 #[repr(C)]
@@ -68,9 +69,10 @@ pub fn wait_readable(fds: [RawFd; 2], timeout: Option<Duration>) -> bool {
     fds[0].2 != 0
 }
 
-pub fn ignore(signal: c_int) {
+pub fn dispose(signal: c_int, disposition: usize) {
+    assert!(matches!(disposition, SIG_DFL | SIG_IGN));
     // SAFETY: no handler is installed.
-    unsafe { c::signal(signal, SIG_IGN) };
+    unsafe { c::signal(signal, disposition) };
 }
 
 /// Must be called before any thread is started.

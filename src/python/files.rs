@@ -1,7 +1,7 @@
 //! Files: what lies under a path, who holds it, and its removal.
 
 use super::process::{PyPatterns, PyProcess, unwrap, wrap};
-use super::{duration, os_error, text};
+use super::{cause, duration, os_error, text};
 use crate::folder;
 use crate::holders::{FileId, Wanted};
 use pyo3::prelude::*;
@@ -20,6 +20,8 @@ pub struct PySurvey {
     modified: f64,
     changed: f64,
     bound: bool,
+    bytes: u64,
+    obstacle: Option<String>,
     precious: Option<OsString>,
     files: Vec<RawId>,
 }
@@ -41,6 +43,8 @@ pub fn survey(py: Python, path: OsString, precious: &PyPatterns, seconds: f64) -
             modified: found.modified,
             changed: found.status.st_ctime as f64 + found.status.st_ctime_nsec as f64 / 1e9,
             bound: found.bound,
+            bytes: found.bytes,
+            obstacle: found.obstacle.as_ref().map(cause),
             precious: found.precious.as_deref().map(text),
             files: found.files.iter().map(raw).collect(),
         })

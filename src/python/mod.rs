@@ -23,8 +23,11 @@ impl From<Error> for PyErr {
 
 /// An `OSError` with `errno` and `strerror` set, as Python's own have.
 fn os_error(error: std::io::Error) -> PyErr {
-    let text = error.to_string();
-    PyOSError::new_err((error.raw_os_error(), text.split(" (os error").next().unwrap_or_default().to_owned()))
+    PyOSError::new_err((error.raw_os_error(), cause(&error)))
+}
+
+fn cause(error: &std::io::Error) -> String {
+    error.to_string().split(" (os error").next().unwrap_or_default().to_owned()
 }
 
 /// Python sees it as `os.fsdecode` would give it.

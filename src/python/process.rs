@@ -11,6 +11,7 @@ use crate::tree::Streams;
 use pyo3::exceptions::{PyPermissionError, PyProcessLookupError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PyTuple};
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
@@ -154,6 +155,10 @@ impl PyProcess {
         Ok(Self::raw_cmdline(this)?.is_none())
     }
 
+    fn _handles(&self, signal: u32) -> bool {
+        self.process.handles.checked_shr(signal.wrapping_sub(1)).is_some_and(|bits| bits & 1 == 1)
+    }
+
     fn is_alive(&self, py: Python) -> PyResult<bool> {
         self.ask(py, |proc, process| process.is_alive(proc))
     }
@@ -184,6 +189,17 @@ impl PyProcess {
     fn _streams(&self, py: Python) -> PyResult<(Option<OsString>, Vec<OsString>)> {
         let Streams { stdin, outputs } = self.ask(py, Streams::of)?;
         Ok((stdin.map(|stdin| text(&stdin)), outputs.iter().flatten().map(|output| text(output)).collect()))
+    }
+
+    fn _descriptors(&self, py: Python) -> PyResult<HashMap<i32, OsString>> {
+        self.ask(py, |proc, process| {
+            let Some(dir) = process.living_dir(proc)? else { return Ok(HashMap::new()) };
+            let numbers = dir.numbers("fd")?.unwrap_or_default();
+            Ok(numbers
+                .into_iter()
+                .filter_map(|fd| Some((fd, text(&dir.link(format!("fd/{fd}"))?))))
+                .collect())
+        })
     }
 
     fn _mark(&self, py: Python) -> PyResult<Option<u64>> {

@@ -13,6 +13,7 @@ use std::ffi::OsString;
 pub enum PyRole {
     Ordinary,
     Shell,
+    Relay,
     Last,
 }
 
@@ -34,6 +35,7 @@ impl PyTree {
         let role = match role {
             PyRole::Ordinary => Role::Ordinary,
             PyRole::Shell => Role::Shell,
+            PyRole::Relay => Role::Relay,
             PyRole::Last => Role::Last,
         };
         Ok(self.0.add(process.process.clone(), role, root)?)

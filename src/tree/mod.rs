@@ -25,6 +25,8 @@ pub enum Role {
     Ordinary,
     /// It only wraps its children.
     Shell,
+    /// It wraps its children, and would pass a signal on to them.
+    Relay,
     /// It cleans up after the others. So do its descendants.
     Last,
 }
@@ -48,10 +50,12 @@ pub struct Member {
     pub fate: Fate,
     /// As far as is known.
     pub alive: bool,
-    /// A root, or what a root shell wraps.
+    /// A root, or what a root wraps.
     leads: bool,
     /// Whether its children will carry this ladder's tag.
     tagged: bool,
+    /// Whether a `stop` command has taken charge of it.
+    held: bool,
     streams: Streams,
     turn: order::Turn,
 }
@@ -73,8 +77,10 @@ pub struct Tree {
     tag: Option<Tag>,
     /// The caller's own receipt. What the caller starts inherits it, without having been signalled.
     own_receipt: Option<(i32, Pid)>,
-    /// Whether a `stop` command has taken charge of a member.
+    /// Whether a `stop` command has taken charge of the whole job.
     pub held: bool,
+    /// Whether this pass has found a hold that was not known.
+    new_hold: bool,
 
     /// Parents before children.
     pub members: Vec<Member>,
@@ -108,9 +114,7 @@ impl Tree {
 
     /// Keeps `process` and its ancestors out, and looks for orphans among their children.
     pub fn shield(&mut self, process: Process) -> Result<()> {
-        let mut chain = process.ancestors(&Dir::proc()?)?;
-        chain.insert(0, process);
-        self.shield_chain(chain);
+        self.shield_chain(process.lineage(&Dir::proc()?)?);
         Ok(())
     }
 
@@ -160,6 +164,12 @@ impl Tree {
     fn is_kept_out(&self, process: &Process) -> bool {
         let shielded = self.shielded.get(&process.pid).is_some_and(|shielded| shielded.is(process));
         shielded || self.is_spared(process) || process.pid == 1 || process.kernel_thread
+    }
+
+    /// A `stop` of one worker does not count, even once that worker is all that is left.
+    fn note_hold(&mut self) {
+        let mut job = self.members.iter().filter(|member| member.alive && member.role != Role::Last);
+        self.held |= std::mem::take(&mut self.new_hold) && job.all(|member| member.held);
     }
 
     /// Children that exist but cannot be identified, and so are never signalled.

@@ -2,6 +2,7 @@
 //!
 //! - while other members write to its standard input, and then for a moment, to read the rest;
 //! - under `leader_first`, while a leader lives;
+//! - if it would pass the signal on, and so give the others a second one;
 //! - if it is the shell that holds a terminal, whose exit would hang up on the others.
 
 use super::{Fate, Member, Role, Tree};
@@ -72,7 +73,7 @@ impl Member {
 
     fn goes_first(&self, signal: i32, leader_first: bool) -> bool {
         if self.role != Role::Shell {
-            return self.leads || !leader_first;
+            return self.role != Role::Relay && (self.leads || !leader_first);
         }
         // A wrapper with no handler just ends, which keeps it from starting its next command.
         let handles = self.process.handles >> (signal - 1) & 1 == 1;

@@ -19,7 +19,7 @@ const MOST_NODE_LISTINGS: u32 = 3;
 
 #[derive(Clone, Copy)]
 struct Ties {
-    session: Option<Pid>,
+    session: Pid,
     group: Option<Pid>,
     mark: Option<u64>,
     ladder: Option<u32>,
@@ -99,7 +99,7 @@ impl Search {
         let mark = mark_of(proc, pid)?;
         let ladder = if self.by_tag { Tag::of(proc, pid)?.map(|tag| tag.ladder) } else { None };
         let group = if self.groups.is_empty() { None } else { group_of(pid) };
-        Ok(session_of(pid).map(|session| Ties { session: Some(session), group, mark, ladder }))
+        Ok(session_of(pid).map(|session| Ties { session, group, mark, ladder }))
     }
 
     /// The adopters' children, or `None` if they cannot be listed.
@@ -159,7 +159,7 @@ impl Tree {
         };
         ties.mark.is_some_and(|mark| search.marks.contains_key(&mark))
             || ties.ladder.is_some_and(|id| self.tag.is_some_and(|tag| tag.ladder == id))
-            || ours(&search.sessions, ties.session)
+            || ours(&search.sessions, Some(ties.session))
             || ours(&search.groups, ties.group)
     }
 
@@ -235,7 +235,7 @@ impl Tree {
         let parent = process.ppid;
         if parent > 1 && !self.shielded.contains_key(&parent) && !self.is_living_member(parent) {
             let bound = self.orphans.asked.get(&parent).is_some_and(|ties| self.binds(ties));
-            if bound || self.spared.contains_key(&parent) {
+            if bound || self.spared.get(&parent).map_or(Ok(false), |spared| spared.holds_pid(proc))? {
                 return Ok(true);
             }
         }

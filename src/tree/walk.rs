@@ -73,7 +73,11 @@ impl Tree {
                 return Ok(undecided);
             }
             let undecided = self.find_orphans(&proc)?;
-            if !undecided.is_empty() || self.leads.is_empty() {
+            if !undecided.is_empty() {
+                return Ok(undecided);
+            }
+            if self.leads.is_empty() {
+                self.note_hold();
                 return Ok(undecided);
             }
         }
@@ -88,7 +92,13 @@ impl Tree {
         }
         while !self.leads.is_empty() {
             let leads = std::mem::take(&mut self.leads);
-            let findings = spread(&leads, |lead| self.follow(proc, lead))?;
+            let findings = match spread(&leads, |lead| self.follow(proc, lead)) {
+                Ok(findings) => findings,
+                Err(error) => {
+                    self.leads = leads;
+                    return Err(error);
+                }
+            };
             let (mut families, mut bereaved) = (Vec::new(), Vec::new());
             for (lead, finding) in leads.iter().zip(findings) {
                 match (finding, lead) {
@@ -241,10 +251,12 @@ impl Tree {
     /// Returns the member's place.
     fn record(&mut self, lead: &Lead, sighting: Sighting) -> usize {
         let Sighting { process, tag, tagged, mark, streams, .. } = sighting;
-        self.held |= tag.is_some_and(|tag| tag.held);
+        let held = tag.is_some_and(|tag| tag.held);
+        self.new_hold |= held && self.place_of(&process).is_none_or(|at| !self.members[at].held);
         let alive = !process.is_dead();
         if let Some(at) = self.place_of(&process) {
             self.members[at].alive &= alive;
+            self.members[at].held = held;
             self.members[at].process = process;
             return at;
         }
@@ -255,7 +267,7 @@ impl Tree {
             self.role_of(lead)
         };
         let leads = matches!(lead, Lead::Added { root: true, .. })
-            || parent.is_some_and(|p| p.leads && p.role == Role::Shell);
+            || parent.is_some_and(|p| p.leads && matches!(p.role, Role::Shell | Role::Relay));
         let fate = match alive {
             false => Fate::Ignored,
             true if self.born_late(&process, tag, tagged) => Fate::Late,
@@ -270,6 +282,7 @@ impl Tree {
             alive,
             leads,
             tagged,
+            held,
             streams,
             turn: Default::default(),
         });
