@@ -75,7 +75,9 @@ def test_a_hung_mount_under_or_above_a_swept_path_hangs_nothing(stage):
     assert (
         result["removed"] == [str(stage.folder / "scratch")] and result["errors"][0]["name"] == f"{mount}/x*"
     )
-    result = stage.sweep("--path", stage.folder, "--kill-wait", "0", code=2)
+    (stage.folder / "link").symlink_to(mount)
+    assert stage.sweep("--path", stage.folder / "link" / "x*", "--kill-wait", "0", code=2)["errors"]
+    result = stage.sweep("--path", stage.folder, "--kill-wait", "0")
     assert "holds a mount point" in result["kept"][0]["reason"]
 
 

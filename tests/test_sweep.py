@@ -136,7 +136,7 @@ def test_a_dry_run_draws_the_selection_with_reasons_and_touches_nothing(stage):
         (["(x"], "not a valid regular expression"),
         (["--exclude", ".*"], "matches every process"),
         (["--path", "/tmp/*"], "names all of /tmp"),
-        (["--path", "/tmp/a-1", "/tmp/a-2"], "Quote the glob"),
+        (["--path", "/tmp/a-1/", "/tmp/a-2/"], "Quote the glob"),
         (["--preset", "vlm"], "no preset 'vlm'"),
         (["--user", "no-such-user"], "no user"),
         (["--user", ""], "no user"),
@@ -290,7 +290,7 @@ def test_doubt_about_a_job_spares_it_and_is_reported(stage, squeue, script):
     result = stage.reaper("sweep", stage.token)
     assert (
         result.returncode == 0
-        and "cannot ask Slurm" in result.stderr
+        and "cannot tell whether Slurm job 1" in result.stderr
         and "--exclusive takes it" in result.stderr
     )
     assert living([*orphans, outside]) == orphans and stage.events("squeue") == ["asked"]
@@ -309,32 +309,52 @@ def test_a_node_with_no_suspect_never_asks_the_controller(stage, squeue):
 def test_a_process_with_no_trace_of_its_job_is_spared_while_an_older_job_lives(stage, squeue):
     stage.start("daemon() and become('idle(\"a\")', TOKEN, env={})")
     pid = stage.pid("a")
-    squeue("echo '9|RUNNING|5|N/A'")
-    assert "could be from live job 9" in reasons(stage.sweep(stage.token)["spared"])[pid]
-    squeue("exit 1")
+    squeue("""case "$*" in *-w*) echo 'Invalid node name'; exit 1; esac; echo '9|RUNNING|5|N/A'""")
     assert pids(stage.sweep("-n", stage.token)["selected"]) == {pid}  # This is no compute node.
     stage.start("comm('slurmd'); idle('slurmd')")
     stage.pid("slurmd")
+    assert "could be from live job 9" in reasons(stage.sweep(stage.token)["spared"])[pid]
+    squeue("exit 1")
     assert "Slurm cannot be asked" in reasons(stage.sweep(stage.token)["spared"])[pid]
     squeue("echo '9|RUNNING|99999999999|N/A'")
     assert stage.sweep(stage.token)["reaped"] == 1
 
 
-def test_a_job_is_read_from_the_cgroup(stage, squeue):
-    """The file is faked by a mount: these tests cannot make cgroups."""
+@pytest.mark.parametrize("name", ["job_12", "sEKNKTV3WPV500"])
+def test_a_job_is_read_from_the_cgroup(stage, squeue, name):
+    """The files are faked by mounts: these tests cannot make cgroups."""
     squeue("echo '12|RUNNING|5|N/A'")
     stage.start("title(TOKEN); idle('a')")
+    stage.start("title('slurmstepd: [12.0]'); comm('slurmstepd'); idle('stepd')")
+    pid, stepd = stage.pids("a stepd")
+    (stage.folder / "cgroup").write_text(f"0::/system.slice/slurmstepd.scope/{name}/step_0/user/task_0\n")
+    script = f'for pid in {pid} {stepd}; do mount --bind {stage.folder}/cgroup /proc/$pid/cgroup; done; "$@"'
+    result = stage.sweep(stage.token, under=["unshare", "-m", "sh", "-ec", script, "sh"])
+    assert "job 12 is running" in reasons(result["spared"])[pid]
+
+
+@needs_root
+def test_a_retitled_processs_job_is_recovered_from_its_heap(stage, squeue):
+    squeue("echo '12|RUNNING|99999999999|N/A'")
+    code = "if daemon():\n    grown = [bytes(2000) for _ in range(9999)]; title(TOKEN); idle('a')"
+    stage.start(code, env={"SLURM_JOB_ID": "12"})
     pid = stage.pid("a")
-    (stage.folder / "cgroup").write_text("0::/system.slice/slurmstepd.scope/job_12/step_0/user/task_0\n")
-    under = [
-        "unshare",
-        "-m",
-        "sh",
-        "-c",
-        f'mount --bind {stage.folder}/cgroup /proc/{pid}/cgroup && "$@"',
-        "sh",
-    ]
-    assert "job 12 is running" in reasons(stage.sweep(stage.token, under=under)["spared"])[pid]
+    assert "job 12 is running" in reasons(stage.sweep(stage.token)["spared"])[pid]
+
+
+def test_the_orphaned_subshell_of_an_ended_jobs_script_is_taken(stage, squeue):
+    squeue("true")
+    stage.start("comm('slurm_script'); daemon() and idle('loop'); idle('script')", env={"SLURM_JOB_ID": "3"})
+    loop, script = stage.pids("loop script")
+    assert pids(stage.sweep("--job", 3)["selected"]) == {loop} and alive(script)
+
+
+def test_a_worker_of_ray_or_of_a_program_that_embeds_python_is_no_leftover(stage):
+    worker = stage.program("title('VLLM::Worker_TP0'); idle(sys.argv[1])")
+    stage.start(["sh", "-c", 'printf raylet >/proc/self/comm; "$@"; :', "sh", *worker, "ray"])
+    stage.start(["bash", "-c", 'exec 7< <(sleep 100); "$@"; :', "bash", *worker, "embedded"])
+    stage.pids("ray embedded")
+    assert stage.sweep("--dry-run")["selected"] == []
 
 
 @pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import reaper
 from reaper import _native
-from stage import AS_NOBODY, NOBODY, alive, needs_root, reasons
+from stage import AS_NOBODY, NOBODY, alive, needs_root, reasons, until
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_nothing_is_deleted_through_a_symlink_or_a_mount(stage, target):
         subprocess.run(["mount", "--bind", outside, mounted], check=True)
     try:
         assert stage.sweep("--path", stage.folder / "target-l*/sub")["removed"] == []
-        result = stage.sweep("--path", stage.folder / "target*", code=2)
+        result = stage.sweep("--path", stage.folder / "target*")
     finally:
         subprocess.run(["umount", target / "mounted", stage.folder / "target-mount"], check=True)
     assert (outside / "sub" / "precious").exists() and result["removed"] == [
@@ -187,10 +187,7 @@ def test_only_the_selected_users_paths_and_folders_go(stage, target):
     (target / "roots" / "file").touch()
     os.chown(target, NOBODY, NOBODY)
     assert reasons(stage.sweep("--path", target)["kept"]) == {str(target): f"it belongs to user {NOBODY}"}
-    assert (
-        "another user's folder"
-        in stage.sweep("--path", target, "--user", NOBODY, code=2)["kept"][0]["reason"]
-    )
+    assert "another user's folder" in stage.sweep("--path", target, "--user", NOBODY)["kept"][0]["reason"]
     assert (target / "roots" / "file").exists()
 
 
@@ -213,6 +210,8 @@ def test_presets_take_ipc_files_and_never_logs_caches_or_code(stage, litter):
     litter(
         "/tmp/vllm-server.log", "/tmp/vllm-env/pyvenv.cfg", "/tmp/vllm_weight_cache_1/x", "/tmp/vllm-cache/x"
     )
+    litter("/tmp/vllm-serve.sh", "/tmp/vllm-hfcache/x", "/tmp/vllm-model/weights")
+    os.truncate("/tmp/vllm-model/weights", 1 << 20)
     litter("/tmp/torchinductor_me/x", "/tmp/ray/session_1/logs/x", "/tmp/torchelastic_b/0/stdout.log")
     dead_socket, same_name = f"/tmp/{uuid.uuid4()}", f"/tmp/{uuid.uuid4()}"
     litter(dead_socket, same_name)
@@ -235,7 +234,7 @@ def test_a_presets_path_is_kept_while_a_spared_process_could_own_it(stage, litte
 def test_files_that_any_python_program_makes_are_kept_for_it(stage, litter):
     litter(f"/dev/shm/torch_{os.getpid()}_1_2", "/tmp/pymp-abc/x")
     result = stage.sweep("-n", "--preset", "torch")
-    assert len(result["kept"]) == 2 and result["selected_paths"] == []
+    assert reasons(result["kept"]).keys() >= {f"/dev/shm/torch_{os.getpid()}_1_2", "/tmp/pymp-abc"}
 
 
 def test_a_bare_sweep_takes_only_the_files_that_its_leftovers_held(stage, litter):
@@ -244,3 +243,34 @@ def test_a_bare_sweep_takes_only_the_files_that_its_leftovers_held(stage, litter
     stage.start(f"if daemon():\n    {holds}; title('VLLM::EngineCore'); idle('a')")
     stage.pid("a")
     assert list(reasons(stage.sweep("-n")["selected_paths"])) == ["/dev/shm/psm_held"]
+
+
+def test_a_live_programs_closed_segments_are_kept_from_the_first_on(stage):
+    code = "from multiprocessing.shared_memory import SharedMemory as S; [S(None, True, 1).close() for _ in 'ab']"
+    owner = stage.start(f"{code}; ready('a'); wait_for('go')", stderr=subprocess.DEVNULL)
+    stage.pid("a")
+    result = stage.sweep("-n", "--preset", "vllm")
+    assert len(result["kept"]) == 2 and result["selected_paths"] == []
+    stage.tell("go"), owner.wait(), until(lambda: not stage.newcomers())
+
+
+def test_a_final_slash_asks_for_folders(stage, target):
+    (stage.folder / "target-file").touch()
+    assert stage.sweep("--path", f"{stage.folder}/target*/")["removed"] == [str(target)]
+
+
+def test_a_preset_follows_no_symlink(stage, litter):
+    litter("/tmp/data/session_1/sockets/x", "/tmp/ray")
+    os.unlink("/tmp/ray"), os.symlink("/tmp/data", "/tmp/ray")
+    assert stage.sweep("-n", "--preset", "ray")["selected_paths"] == []
+
+
+def test_a_home_is_refused_under_any_name(stage):
+    script = (
+        'mount -t tmpfs none /mnt; mkdir -p /mnt/gpfs/me/data; ln -s gpfs /mnt/home; HOME=/mnt/home/me "$@"'
+    )
+    for glob in ("/mnt/gpfs/me/*", "/mnt/gpfs/m*", "/mnt/gpfs"):
+        result = stage.reaper(
+            "sweep", "-n", "--path", glob, under=["unshare", "-m", "sh", "-ec", script, "sh"]
+        )
+        assert result.returncode == 3 and "holds a home" in result.stderr

@@ -69,3 +69,11 @@ def test_the_torch_preset_finds_the_ranks_of_a_killed_torchrun(stage):
     result = stage.sweep("--preset", "torch", "--dry-run")
     assert living(ranks) == ranks and pids(result["selected"]) == set(stage.newcomers())
     assert any("/torchelastic_" in entry["path"] for entry in result["selected_paths"])
+
+
+def test_the_ranks_of_torchrun_get_one_term_and_outlast_its_kill_timer(stage):
+    rank = stage.program("name = os.environ['RANK']; saves(name, 3 * int(name)); idle(name)")[1]
+    launcher = start(stage, [*TORCHRUN, "--shutdown-timeout=1", rank])
+    until((stage.folder / "1.pid").exists, 90), stage.pid("0")
+    assert stage.reaper("stop", "--pid", launcher.pid).returncode == 0
+    assert stage.events("0") == stage.events("1") == ["TERM", "saved"] and stage.newcomers() == []

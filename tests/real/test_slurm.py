@@ -119,7 +119,8 @@ def test_an_ended_jobs_daemons_go_and_live_jobs_the_script_and_srun_survive(stag
     cluster.start(tracker)
     job, live = live_job(cluster)
     plain, retitled = ended_job(cluster)
-    assert pids(stage.sweep("--dry-run")["selected"]) == {plain}
+    stage.start("daemon() and idle('fake')", env={"SLURM_JOB_ID": "0"})  # squeue fails on this one.
+    assert stage.pid("fake") and pids(stage.sweep("--dry-run")["selected"]) == {plain}
     script = f"srun --ntasks-per-node=1 bash -c '{SWEEP} {stage.token}; echo task alive'; echo script alive"
     output = cluster.output(cluster.submit("-N", "2", "--wrap", script))
     assert (output.count("procs=0"), output.count("task alive"), output.count("script alive")) == (2, 2, 1)
@@ -157,12 +158,17 @@ def test_the_shipped_prolog_and_epilog_clean_up_and_drain_no_node(stage, cluster
     cluster.start(more=f"Prolog={EXAMPLES}/prolog\nEpilog={EXAMPLES}/epilog\n")
     job, live = live_job(cluster)
     assert not alive(older)
-    plain, _ = ended_job(cluster)
-    assert living([plain, *live]) == live
+    code = (
+        leak("plain")
+        + leak("server", "title('VLLM::APIServer_0')")
+        + leak("worker", "title('VLLM::EngineCore')")
+    )
+    cluster.output(cluster.submit("-w", "n1", "--wrap", cluster.python(code)))
+    assert living([*stage.pids("plain server worker"), *live]) == live
     shell(f"scancel {job}")
     until(lambda: not living(live[:2]) and cluster.is_idle(), 60)
     log = Path("/var/log/reaper.log").read_text()
-    assert log.count("procs=0") == 6 and "error" not in log
+    assert log.count("procs=0") == 8 and "error" not in log
 
 
 def test_the_shipped_batch_script(stage, cluster):

@@ -1,22 +1,23 @@
-"""Cleans this node of leftover processes and their files, and prints one status line.
+"""Cleans this node of leftover processes and their files, and prints one line.
 
-With no selector it takes only what is provably left over. It always spares its own shell and
-pipeline, shared services, live Slurm jobs and files that are in use."""
+With no selector it takes only what is provably left over. It spares its own
+shell and pipeline, shared services, live Slurm jobs and files that are in use."""
 
 from __future__ import annotations
 
 import argparse
-import os
+import sys
 
 from .. import _native
 from .._sweep import SweepReport, sweep
 from .._sweep.presets import PRESETS
-from .._text import printable, some
+from .._sweep.reasons import Hint
+from .._text import printable
 from . import output
 from .parser import DONE, STILL_THERE, Parser, duration, size
 
 EXAMPLES = """
-reaper sweep --dry-run                        what is left over, and why
+reaper sweep --dry-run        what is left over, and why
 reaper sweep my_trainer --path '/dev/shm/my-*'
 reaper sweep --gpu 0,1 --max-gpu-mem 500MiB
 srun --ntasks-per-node=1 python -m reaper sweep --preset all
@@ -62,12 +63,7 @@ def describe(parser: Parser) -> None:
 
 
 def perform(arguments: argparse.Namespace) -> int:
-    folders = {os.path.dirname(glob) for glob in arguments.path if glob.startswith("/")}
-    for pattern in arguments.patterns:
-        if os.path.dirname(pattern) in folders:
-            raise ValueError(
-                f"{pattern!r} would be a process pattern; did the shell expand --path? Quote the glob"
-            )
+    _refuse_expanded_glob(sys.argv, arguments.patterns)
     output.listen(warnings=not arguments.quiet, steps=arguments.verbose)
     same = (
         "exclude",
@@ -96,7 +92,8 @@ def perform(arguments: argparse.Namespace) -> int:
             output.Screen(output.STDOUT if arguments.dry_run and not arguments.json else output.STDERR),
         )
     elif not arguments.quiet and not arguments.json:
-        _name_the_spared(report)
+        for line in report._spared_for(Hint):
+            output.note(f"reaper: {line}")
     (output.note if arguments.json else output.say)(str(report))
     return DONE if report.ok else STILL_THERE
 
@@ -128,11 +125,12 @@ def _draw(report: SweepReport, screen: output.Screen) -> None:
     screen.show(lines)
 
 
-def _name_the_spared(report: SweepReport) -> None:
-    """A line for each reason that a flag would overrule."""
-    by_reason: dict[str, list[str]] = {}
-    for entry in report.spared:
-        if entry.reason.endswith(" takes it"):
-            by_reason.setdefault(entry.reason, []).append(f"{entry.pid} ({entry.name})")
-    for reason, names in by_reason.items():
-        output.note(f"reaper: spared {some(names, 3)}: {reason}")
+def _refuse_expanded_glob(words: list[str], patterns: list[str]) -> None:
+    """An unquoted glob becomes several words, of which all but the first would select processes."""
+    for flag, path, following in zip(words, words[1:], words[2:], strict=False):
+        expanded = flag == "--path" and not set(path) & set("*?[")
+        if expanded and following.startswith("/") and following in patterns:
+            raise ValueError(
+                f"{following!r} would be a process pattern; did the shell expand --path? "
+                "Quote the glob, or put the pattern first"
+            )

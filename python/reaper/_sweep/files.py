@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from .. import _native
 from .._deadline import Deadline, relay
-from .._remove import LEAST_TIME, NO_ANSWER, remove_all
+from .._remove import LEAST_TIME, NO_ANSWER, explain, remove_all
 from . import globs
 from .presets import PRECIOUS
 
@@ -18,65 +18,73 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
     Facts: TypeAlias = dict[str, Any]
-    """The fields of a `Survey`, or "problem"."""
+    """The fields of a `Survey`, or only its "obstacle"."""
 
-_LOCAL = frozenset(
-    ("btrfs", "devtmpfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "rootfs", "tmpfs", "xfs", "zfs")
-)
-_FIELDS = ("uid", "mode", "inode", "modified", "changed", "bound", "precious", "files")
+_LOCAL = b"btrfs devtmpfs ext2 ext3 ext4 f2fs overlay rootfs tmpfs xfs zfs".split()
+_FIELDS = ("uid", "mode", "inode", "modified", "changed", "bytes", "bound", "precious", "obstacle", "files")
 
 
-def survey(wanted: Sequence[str], seconds: float) -> tuple[dict[str, list[str] | None], dict[str, Facts]]:
-    """The matches of each glob (None if there was no answer), and the facts about each match."""
-    folders = [globs.fixed_part(glob) for glob in wanted]
+def survey(wanted: dict[str, str], seconds: float) -> tuple[dict[str, list[str] | None], dict[str, Facts]]:
+    """Takes globs, each with its trusted start.
+
+    Returns the matches of each (None if there was no answer), and the facts about each match.
+    """
     try:
-        return _at_safe_distance(folders, _survey, list(wanted), max(seconds, LEAST_TIME))
+        return _at_safe_distance(list(map(globs.fixed_part, wanted)), _survey, wanted, seconds)
     except OSError:
         return dict.fromkeys(wanted), {}
 
 
-def remove(paths: Sequence[tuple[str, int]], seconds: float) -> list[str | None]:
+def remove(paths: list[tuple[str, int]], seconds: float) -> list[str | None]:
     """Takes paths with their inodes. Returns why not, or None, for each."""
     try:
-        return _at_safe_distance(
-            [path for path, _ in paths], remove_all, list(paths), max(seconds, LEAST_TIME)
-        )
+        return _at_safe_distance([path for path, _ in paths], remove_all, paths, seconds)
     except OSError as error:
         return [str(error)] * len(paths)
 
 
 def _at_safe_distance(
-    folders: list[str], function: Callable[[Any, float], T], items: object, seconds: float
+    folders: list[str], work: Callable[[Any, float], T], items: object, seconds: float
 ) -> T:
     """Local disks are worth no process of their own."""
-    with open("/proc/self/mountinfo", "rb") as table:
-        mounts = [(line.split()[4], line.partition(b" - ")[2].split()[0].decode()) for line in table]
-    points = [
-        re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), at)
-        for at, kind in mounts
-        if kind not in _LOCAL
-    ]
-    remote = [os.fsdecode(point).rstrip("/") + "/" for point in points]
-    if not any(
-        f"{folder}/".startswith(point) or point.startswith(f"{folder}/")
-        for folder in folders
-        for point in remote
-    ):
-        return function(items, seconds)
+    seconds, remote = max(seconds, LEAST_TIME), _remote_mounts()
+    if all(_stays_local(folder, remote) for folder in set(folders)):
+        return work(items, seconds)
     from .isolated import call
 
-    return call(function, items, seconds, seconds=seconds + LEAST_TIME)
+    return call(work, items, seconds, seconds=seconds + LEAST_TIME)
 
 
-def _survey(wanted: list[str], seconds: float) -> tuple[dict[str, list[str] | None], dict[str, Facts]]:
+def _remote_mounts() -> list[str]:
+    with open("/proc/self/mountinfo", "rb") as table:
+        points = [line.split()[4] for line in table if line.partition(b" - ")[2].split()[0] not in _LOCAL]
+    plain = [re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), point) for point in points]
+    return [os.fsdecode(point).rstrip("/") + "/" for point in plain]
+
+
+def _stays_local(folder: str, remote: list[str]) -> bool:
+    if any(f"{folder}/".startswith(point) or point.startswith(folder.rstrip("/") + "/") for point in remote):
+        return False
+    # From the top down, so that no symlink is followed in order to find one.
+    return not any(os.path.islink(folder[: slash.start()]) for slash in re.finditer("/|$", folder))
+
+
+def _survey(wanted: dict[str, str], seconds: float) -> tuple[dict[str, list[str] | None], dict[str, Facts]]:
     deadline = Deadline(seconds)
-    expanded = relay("glob", wanted, globs.expand, Deadline(seconds / 2))
-    paths = sorted({path for matches in expanded.values() for path in matches})
+    expanded = relay("glob", list(wanted.items()), _expand, Deadline(seconds / 2))
+    paths = sorted({path for matches in expanded.values() for path in matches or ()})
     precious = _native.Patterns([PRECIOUS] if paths else [])
     surveyed = relay("survey", paths, lambda path: _facts(path, precious, deadline), deadline)
-    facts = {path: surveyed.get(at, {"problem": NO_ANSWER}) for at, path in enumerate(paths)}
+    facts = {path: surveyed.get(at, {"obstacle": NO_ANSWER}) for at, path in enumerate(paths)}
     _add_sockets({path: found for path, found in facts.items() if found.get("bound")})
     return {glob: expanded.get(at) for at, glob in enumerate(wanted)}, {p: f for p, f in facts.items() if f}
+
+
+def _expand(glob: tuple[str, str]) -> list[str] | None:
+    try:
+        return globs.expand(*glob)
+    except OSError:
+        return None
 
 
 def _facts(path: str, precious: _native.Patterns, deadline: Deadline) -> Facts:
@@ -85,19 +93,8 @@ def _facts(path: str, precious: _native.Patterns, deadline: Deadline) -> Facts:
     except FileNotFoundError:
         return {}
     except OSError as error:
-        return {"problem": error.strerror}
-    if not path.startswith(("/tmp/", "/dev/shm/")) and _holds_home(path, found.uid):
-        return {"problem": "it is its owner's home"}
+        return {"obstacle": explain(error)}
     return {field: getattr(found, field) for field in _FIELDS}
-
-
-def _holds_home(path: str, uid: int) -> bool:
-    import pwd
-
-    try:
-        return f"{os.path.realpath(pwd.getpwuid(uid).pw_dir)}/".startswith(f"{path}/")
-    except KeyError:
-        return False
 
 
 def _add_sockets(bound: dict[str, Facts]) -> None:

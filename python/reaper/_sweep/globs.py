@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 from fnmatch import fnmatchcase
 
-from .._remove import is_landmark, landmarks
+from .._remove import holds_a_home, is_landmark, landmarks
+
+_MOST_NAMES = 256
 
 
 def _is_wild(name: str) -> bool:
@@ -22,17 +25,20 @@ def _names(path: str) -> list[str]:
     return [name for name in path.split("/") if name not in ("", ".")]
 
 
+def _stem(names: list[str]) -> list[str]:
+    """What a glob names all of."""
+    return _stem(names[:-1]) if names and _is_vague(names[-1]) else names
+
+
 def checked_glob(glob: str) -> str:
     """Refuses what an unset shell variable makes of a glob. Returns the others in plain form."""
     full = os.path.expanduser(glob)
     names = _names(full)
     if not full.startswith("/"):
         raise ValueError(f"refusing the path {glob!r}: it is not absolute; is a shell variable unset?")
-    if ".." in names or "**" in names or "\0" in full:
-        raise ValueError(f"refusing the path {glob!r}: write it without .., ** or NUL")
-    stem = list(names)
-    while stem and _is_vague(stem[-1]):
-        stem.pop()
+    if ".." in names or "**" in names or "\0" in full or len(names) > _MOST_NAMES:
+        raise ValueError(f"refusing the path {glob!r}: it has .., **, a NUL or over {_MOST_NAMES} parts")
+    stem = _stem(names)
     for landmark in (*landmarks(), "/home/" + "".join(stem[1:2]), "/" + "".join(stem[:1])):
         start = _names(landmark)[: len(stem)]
         if len(start) == len(stem) and all(
@@ -41,7 +47,7 @@ def checked_glob(glob: str) -> str:
             raise ValueError(
                 f"refusing the path {glob!r}: it names all of /{'/'.join(start)}; is a shell variable unset?"
             )
-    return "/" + "/".join(names)
+    return "/" + "/".join(names) + ("/" if full.endswith("/") else "")
 
 
 def fixed_part(glob: str) -> str:
@@ -50,15 +56,25 @@ def fixed_part(glob: str) -> str:
     return "/" + "/".join(names[: next((at for at, name in enumerate(names) if _is_wild(name)), len(names))])
 
 
-def expand(glob: str) -> list[str]:
-    """Symlinks are followed in the fixed part, which the user wrote, and never where a wildcard led."""
-    fixed = fixed_part(glob)
-    names = _names(glob)[len(_names(fixed)) :]
-    paths = [os.path.realpath(fixed)]
-    if paths[0] != fixed:
-        checked_glob(os.path.join(paths[0], *names))
-    for name in names:
-        paths = [os.path.join(folder, entry) for folder in paths for entry in _matches(folder, name)]
+def expand(glob: str, trusted: str) -> list[str]:
+    """Symlinks are followed only in `trusted`, the start of the glob. A final slash asks for folders."""
+    names, depth = _names(glob), len(_names(trusted))
+    paths = [os.path.realpath(trusted)]
+    if paths[0] != trusted:
+        checked_glob(os.path.join(paths[0], *names[depth:]))
+    for reached in range(depth, len(names) + 1):
+        if (
+            trusted != "/"
+            and reached == len(_stem(names))
+            and (home := next(filter(holds_a_home, paths), None))
+        ):
+            raise ValueError(f"refusing the path {glob!r}: it names all of {home}, which is or holds a home")
+        if reached < len(names):
+            paths = [
+                os.path.join(folder, entry) for folder in paths for entry in _matches(folder, names[reached])
+            ]
+    if glob.endswith("/"):
+        paths = [path for path in paths if not os.path.islink(path) and os.path.isdir(path)]
     return sorted(path for path in paths if not is_landmark(path))
 
 
@@ -69,6 +85,8 @@ def _matches(folder: str, name: str) -> list[str]:
         if not _is_wild(name):
             return [name] if os.path.lexists(os.path.join(folder, name)) else []
         entries = os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return []
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG):
+            return []
+        raise
     return [entry for entry in entries if fnmatchcase(entry, name) and (entry[0] != "." or name[0] == ".")]

@@ -9,6 +9,7 @@ import stat
 from .. import _native
 from .._native import Patterns, Process
 from . import nvml
+from .reasons import Doubt
 from .request import Request
 
 TYPE_CHECKING = False
@@ -68,7 +69,10 @@ class Gpus:
         opened: dict[Process, set[int]] = {}
         for place, process in uses:
             opened.setdefault(process, set()).add(minors[place])
-        taken, spared = {}, dict.fromkeys(unreadable, "its descriptors cannot be read")
+        taken = {}
+        spared: dict[Process, str] = dict.fromkeys(
+            unreadable, Doubt("cannot read its descriptors, to look for GPUs")
+        )
         for process, held in opened.items():
             if not held & wanted:
                 continue
@@ -77,7 +81,9 @@ class Gpus:
             elif held <= wanted or users.get(process.pid, set()) & wanted:
                 taken[process] = f"holds /dev/nvidia{min(held & wanted)}"
             else:  # CUDA also opens GPUs that it does not compute on.
-                spared[process] = "it has other GPUs open too, and the driver does not place it on these"
+                spared[process] = Doubt(
+                    "it has other GPUs open too, and the driver does not place it on these"
+                )
         return taken, spared
 
     def _named(self) -> tuple[set[int], dict[int, set[int]]]:

@@ -10,15 +10,16 @@ import marshal
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 
 from .. import _child
-from .._deadline import Deadline, is_readable
+from .._deadline import Call, Deadline, is_readable
 from .._functions import reap
 from .._targets import resolve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, TypeVar
+    from typing import IO, Any, TypeVar
 
     T = TypeVar("T")
 
@@ -36,13 +37,12 @@ def run(
     import subprocess
 
     deadline, text = Deadline(seconds), bytearray()
-    with open(os.memfd_create("input"), "r+b", buffering=0) as stdin:
-        stdin.write(given)
-        stdin.seek(0)
-        child = subprocess.Popen(
-            command, env=environment, cwd="/", stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
-    assert child.stdout
+    pipe = subprocess.PIPE
+    child = subprocess.Popen(
+        command, env=environment, cwd="/", stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT
+    )
+    assert child.stdin and child.stdout
+    Call("input", partial(_feed, child.stdin, given))
     try:
         while deadline.left and is_readable(child.stdout.fileno(), deadline.left):
             if not (more := os.read(child.stdout.fileno(), 1 << 16)):
@@ -56,6 +56,11 @@ def run(
         if child.poll() is None:
             reap(child, grace=0, kill_wait=_EXIT_TIME)
             child.poll()
+
+
+def _feed(stream: IO[bytes], text: bytes) -> None:
+    with stream:
+        stream.write(text)
 
 
 def call(function: Callable[..., T], *arguments: Any, seconds: float) -> T:

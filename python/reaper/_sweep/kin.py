@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 
 from .._native import Patterns, Process
-from .presets import CHILD_ONLY
+from .presets import CHILD_ONLY, LAUNCHERS
 
 _ADOPTERS = frozenset(("catatonit", "docker-init", "dumb-init", "init", "systemd", "tini"))
 
@@ -49,6 +49,10 @@ class Kin:
         if not parent:
             return process.ppid == 1  # /proc hides it, so it is another user's.
         ours, theirs = process._exe(), parent._exe()
-        if ours and theirs:
-            return ours.removesuffix(" (deleted)") != theirs.removesuffix(" (deleted)")
-        return parent.uid != process.uid and not parent.comm.startswith("python")
+        if not (ours and theirs):
+            return parent.uid != process.uid and not parent.comm.startswith("python")
+        if ours.removesuffix(" (deleted)") == theirs.removesuffix(" (deleted)") or parent.comm in LAUNCHERS:
+            return False
+        # A program that embeds Python still holds the other end of the pipe that multiprocessing gives a child.
+        pipes = {end for fd, end in process._descriptors().items() if fd > 2 and end.startswith("pipe:")}
+        return self.is_adopted(process) or pipes.isdisjoint(parent._descriptors().values())

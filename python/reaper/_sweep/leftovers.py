@@ -10,6 +10,7 @@ from .._marks import Marks
 from .._native import Patterns, Process
 from .._targets import is_running
 from .presets import PRESETS
+from .reasons import Hint
 from .request import Request
 from .sparing import Sparing
 from .suspects import framework_processes
@@ -25,8 +26,8 @@ class Leftovers:
         self.suspects: dict[Process, str] = {}
         self.records: list[tuple[Record, list[Process]]] = []
         """Reapers whose owner and guardian have died, with what is left of their jobs."""
-        self.named = {
-            process: f"not provably left over; --preset {names[0]} takes it"
+        self.named: dict[Process, str] = {
+            process: Hint(f"not provably left over; --preset {names[0]} takes it")
             for process, names in framework_processes(everything, list(PRESETS)).items()
         }
         self.wedged = [process for process in everything if process._wedged]

@@ -6,12 +6,16 @@ import re
 import stat
 import time
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import cached_property
 
 from .. import _native
 from .._native import Patterns, Process
+from .._remove import SCRATCH
+from .._roles import is_tracker
 from .._text import label
 from . import files, presets
+from .globs import checked_glob, fixed_part
 from .request import Request
 from .suspects import framework_processes
 
@@ -32,7 +36,13 @@ class Source:
         """It comes from the presets' table, so the user has not looked at what it matches."""
         self.if_held = if_held
         self.uid = uid
-        """Its owner must be this user."""
+        """It comes from this user's record."""
+
+    def trusted_part(self, glob: str) -> str:
+        """Where symlinks are followed: in what the user has just typed, and in /tmp itself."""
+        if self.known:
+            return next(folder for folder in SCRATCH if glob.startswith(folder)).rstrip("/")
+        return fixed_part(glob) if self.uid is None else "/"
 
 
 def sources(request: Request, records: Iterable[Record], *, reaping: bool) -> dict[str, Source]:
@@ -47,8 +57,9 @@ def sources(request: Request, records: Iterable[Record], *, reaping: bool) -> di
         found.update(dict.fromkeys(presets.paths_of(name), Source(f"preset {name}", known=True)))
     for record in records:
         for path in record["paths"]:
-            glob = re.sub(r"[*?[]", r"[\g<0>]", path)
-            found[glob] = Source("left by a Reaper that has died", uid=record["uid"])
+            with suppress(ValueError):  # One user's unsound record must not stop everybody's sweep.
+                glob = checked_glob(re.sub(r"[*?[]", r"[\g<0>]", path))
+                found[glob] = Source("left by a Reaper that has died", uid=record["uid"])
     found.update({glob: Source(f"matches {glob}") for glob in request.globs})
     return found
 
@@ -60,7 +71,8 @@ class Candidates:
         self._request = request
         self._sources = wanted
         self._living: list[Process] = []
-        matches, self.facts = files.survey(list(wanted), request.policy.kill_wait) if wanted else ({}, {})
+        globs = {glob: source.trusted_part(glob) for glob, source in wanted.items()}
+        matches, self.facts = files.survey(globs, request.policy.kill_wait) if wanted else ({}, {})
         self.unanswered = [glob for glob, paths in matches.items() if paths is None]
         self._globs = {
             path: glob
@@ -126,12 +138,18 @@ class Candidates:
     def _plain_objection(self, path: str) -> str | None:
         facts: Facts = self.facts[path]
         source, request = self._sources[self._globs[path]], self._request
-        if "problem" in facts:
-            return str(facts["problem"])
-        if any(uid not in (None, facts["uid"]) for uid in (request.uid, source.uid)):
+        if "uid" in facts and any(uid not in (None, facts["uid"]) for uid in (request.uid, source.uid)):
             return f"it belongs to user {facts['uid']}"
+        if facts["obstacle"]:
+            return str(facts["obstacle"])
         if source.known and facts["precious"]:
             return f"it may hold logs, caches or code ({facts['precious']}); --path takes it"
+        if (
+            source.known
+            and not self._globs[path].startswith("/dev/shm/")
+            and facts["bytes"] > presets.LARGEST_OUTSIDE_SHM
+        ):
+            return "it is too large to be only for IPC; --path takes it"
         if request.older_than is not None and time.time() - facts["modified"] < request.older_than:
             return "it is younger than --older-than"
         return None
@@ -156,5 +174,10 @@ class Candidates:
         if named := re.match(presets.NAMES_ITS_OWNER, path):
             suspects += [process for process in self._living if process.pid == int(named[1])]
         if glob in presets.MAY_BE_OWNED_BY and not held:
-            suspects += [p for p in self._other_owners[glob] if p.start_time <= facts["changed"]]
+            suspects += [p for p in self._other_owners[glob] if _since(p) <= facts["changed"]]
         return next((process for process in suspects if process.uid == facts["uid"]), None)
+
+
+def _since(process: Process) -> float:
+    """A tracker is started after the first file that it tracks, so its program's age counts."""
+    return ((is_tracker(process) and process._parent()) or process).start_time

@@ -100,6 +100,9 @@ PRESETS = {
 CHILD_ONLY = r"(?i)^(?:vllm::enginecor|vllm::worker|sglang::schedul|sglang::detoken|pt_data_worker$)"
 """Workers that only ever run as children of their launcher's interpreter. A comm is cut at 15 bytes."""
 
+LAUNCHERS = ("raylet",)
+"""The other programs that start such workers."""
+
 ONLY_IF_HELD = ("/dev/shm/sem.mp-*", "/dev/shm/sem.loky-*", "/dev/shm/joblib_memmapping_folder_*")
 """Any Python program makes these, so they go only with a process that was using them."""
 
@@ -114,8 +117,13 @@ MAY_BE_OWNED_BY = {
 NAMES_ITS_OWNER = r"/dev/shm/torch_(\d+)_"
 """It stays while the process with that pid runs."""
 
-PRECIOUS = r"(?:^|[._-])(?:logs?|cache)(?:$|[._-])|\.(?:out|err)$|^pyvenv\.cfg$|^conda-meta$|^\.git$|\.py$"
+PRECIOUS = (
+    r"log|cache|std(?:out|err)|^conda-meta$|^\.git$|\.(?:cfg|csv|err|ipynb|jsonl|md|out|pt|py|sh|txt|ya?ml)$"
+)
 """A preset never removes a path that has, or holds, such a name: logs, caches, environments and code."""
+
+LARGEST_OUTSIDE_SHM = 64 << 10
+"""What goes on in /tmp is sockets and rendezvous files. Anything larger is somebody's data."""
 
 
 def paths_of(name: str) -> list[str]:

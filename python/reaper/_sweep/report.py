@@ -6,7 +6,7 @@ import os
 
 from .._native import Process
 from .._report import Entry
-from .._text import printable
+from .._text import printable, some
 
 
 class SweepReport:
@@ -50,6 +50,14 @@ class SweepReport:
     def _entries(self, reasons: dict[Process, str]) -> list[Entry]:
         self._processes.update({process.pid: process for process in reasons})
         return [Entry(process.comm, process.pid, reason) for process, reason in reasons.items()]
+
+    def _spared_for(self, kind: type[str]) -> list[str]:
+        """A line for each reason of this kind."""
+        by_reason: dict[str, list[str]] = {}
+        for entry in self.spared:
+            if isinstance(entry.reason, kind):
+                by_reason.setdefault(entry.reason, []).append(f"{entry.pid} ({entry.name})")
+        return [f"spared {some(names, 5)}: {reason}" for reason, names in by_reason.items()]
 
     def __str__(self) -> str:
         figures = (

@@ -7,6 +7,7 @@ from .._native import Process
 from .._text import label
 from . import suspects
 from .gpu import Gpus
+from .reasons import Doubt
 from .request import Request
 from .slurm import Controller
 from .sparing import Sparing
@@ -14,6 +15,8 @@ from .sparing import Sparing
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._records import Record
+
+_WEDGED = Doubt("cannot read the command line, as it is wedged in the kernel; only comm was matched")
 
 
 class Selection:
@@ -72,8 +75,5 @@ class Selection:
             leftovers = Leftovers(request, self.sparing)
             found, wedged = leftovers.suspects, leftovers.wedged
             self.spared, self._records = leftovers.named, leftovers.records
-        self.spared.update(dict.fromkeys(wedged, UNREADABLE))
+        self.spared.update(dict.fromkeys(wedged, _WEDGED))
         return found
-
-
-UNREADABLE = "it is wedged in the kernel, so only its comm could be matched"

@@ -8,12 +8,14 @@ from functools import cached_property
 
 from .. import _native, _roles
 from .._native import Process
-from .._pipeline import Pipes
+from .._pipeline import own_pipeline
 from .._targets import is_running
 from .._text import label
-from . import slurm
 from .kin import Kin
+from .origins import Origins
+from .reasons import Doubt, Hint
 from .request import Request
+from .slurm import Controller
 
 _SWEEP_TEXT = re.compile(r"""(?:^|[ /'"]|-m)reaper['"]? +['"]?sweep\b""")
 
@@ -23,15 +25,14 @@ def carries_a_sweep(process: Process) -> bool:
 
 
 class Sparing:
-    def __init__(self, request: Request, controller: slurm.Controller) -> None:
+    def __init__(self, request: Request, controller: Controller) -> None:
         self.kin = Kin()
-        self.origins = slurm.Origins(self.kin)
+        self.origins = Origins(self.kin)
         self.lineage = _native.lineage()
         self.protected: dict[Process, str] = {}
         """What the Reapers whose work this sweep finishes would have spared."""
         self._request = request
         self._controller = controller
-        self._own_job, self._jobs_are_confined = slurm.own_job()
         self._excluders: dict[Process, Process | None] = {}
 
     def of_suspects(self, processes: Sequence[Process]) -> list[str | None]:
@@ -57,11 +58,11 @@ class Sparing:
             return "the init process"
         if process in self.lineage:
             return "an ancestor of this sweep"
-        if carries_a_sweep(process):
+        if carries_a_sweep(process) and not self._is_stray_subshell(process):
             return "a sweep, or a command that carries one"
         if process.sid == self.lineage[0].sid and process in self._pipeline:
             return "in this sweep's pipeline"
-        if process.comm == "slurm_script":
+        if process.comm == "slurm_script" and not self._is_stray_subshell(process):
             return "a Slurm batch script"
         if (owner := _roles.guarded_owner(process)) and (is_running(owner) or self._request.has_selector):
             return "a guardian, which exits by itself"
@@ -71,11 +72,19 @@ class Sparing:
             return "a helper of the caller"
         return self.protected.get(process) or _roles.service(process)
 
+    def _is_stray_subshell(self, process: Process) -> bool:
+        """A job's orphaned subshell has the name and text of its script, but is judged like any of its job."""
+        if process.comm not in ("slurm_script", *_roles.SHELLS) or not self.origins[process].job:
+            return False
+        while (parent := self.kin.parent(process)) and parent.pid != 1 and parent.comm == process.comm:
+            process = parent
+        return self.kin.is_adopted(process)
+
     def _narrowed(self, process: Process) -> str | None:
         if self._request.uid not in (None, process.uid):
             return f"it belongs to user {process.uid}"
         if self._request.exclude and process._wedged:
-            return "its command line cannot be read, so --exclude may mean it"
+            return Doubt("its command line cannot be read, so --exclude may mean it")
         if excluder := self._excluders.get(process):
             return "excluded" if excluder == process else f"under {label(excluder)}, which is excluded"
         return None
@@ -88,10 +97,10 @@ class Sparing:
             return None
         if origin.job and request.job:
             return f"not in Slurm job {request.job}"
-        if origin.job and origin.job == self._own_job:
-            return f"in this sweep's own Slurm job; --job {origin.job} takes it"
+        if origin.job and origin.job == self.origins.own_job:
+            return Hint(f"in this sweep's own Slurm job; --job {origin.job} takes it")
         if origin.in_step:
-            return f"Slurm job {origin.job} is running here; --job {origin.job} takes it"
+            return Hint(f"Slurm job {origin.job} is running here; --job {origin.job} takes it")
         if request.exclusive or request.job:
             return None
         if origin.job:
@@ -102,20 +111,16 @@ class Sparing:
 
     def _is_untraceable(self, process: Process) -> bool:
         origin = self.origins[process]
-        return not origin.known and not self._jobs_are_confined and bool(self._controller.folder)
+        return not origin.known and not self.origins.jobs_are_confined and bool(self._controller.folder)
 
     def _load_jobs(self, processes: list[Process]) -> None:
         self.origins.load(processes)
-        # What is recovered could be any text of that form, so it may spare but never select.
-        lost = [] if self._request.job and not self._request.has_selector else processes
-        lost = list(filter(self._is_untraceable, lost))
-        for process, job in zip(lost, _native.recover_number(lost, "SLURM_JOB_ID"), strict=True):
-            if job:
-                self.origins.settle(process, job)
+        # What is recovered is no proof, so it only judges those that are suspects on other grounds.
+        self.origins.recover(list(filter(self._is_untraceable, processes)))
         if not (self._request.exclusive or self._request.job):
             origins = [self.origins[process] for process in processes]
             asked = {origin.job for origin in origins if origin.job and not (origin.in_step or origin.hook)}
-            self._controller.load(asked - {self._own_job})
+            self._controller.load(asked - {self.origins.own_job})
 
     def _find_excluders(self, processes: Sequence[Process]) -> None:
         """Excluding a process covers its subtree. The text of the sweep itself excludes nothing."""
@@ -129,7 +134,4 @@ class Sparing:
 
     @cached_property
     def _pipeline(self) -> set[Process]:
-        session = self.lineage[0].sid
-        ours = [process for process in self.lineage if process.sid == session]
-        pipes = Pipes(_native.select(session=session))
-        return pipes.downstream(ours) | pipes.upstream(ours)
+        return own_pipeline()

@@ -10,12 +10,13 @@ from .._ladder import Ladder
 from .._native import Process
 from .._remove import NO_ANSWER
 from .._report import Entry
-from .._text import label, some, warn
+from .._text import label, warn
 from . import files, paths
 from .gpu import Gpus
+from .reasons import Doubt
 from .report import SweepReport
 from .request import Request
-from .selection import UNREADABLE, Selection
+from .selection import Selection
 from .slurm import Controller
 
 _MOST_ROUNDS = 3
@@ -45,7 +46,7 @@ class Sweep:
                 records, wanted = [], paths.sources(request, [], reaping=True)
             candidates = candidates.again(wanted)
         self._remove(candidates, were_held)
-        for record in [] if report.dry_run else records:
+        for record in [] if report.dry_run or candidates.unanswered else records:
             if not any(path in candidates.facts and path not in report.removed for path in record["paths"]):
                 _records.delete_reaper(record)
         self._read_gpus()
@@ -128,11 +129,8 @@ class Sweep:
     def _warn(self) -> None:
         """Says what could not be established."""
         report = self._report
-        if wedged := [f"{entry.pid} ({entry.name})" for entry in report.spared if entry.reason == UNREADABLE]:
-            warn(f"cannot read the command line of {some(wedged)}: only comm was matched")
-        trouble = self._controller.trouble
-        if trouble and any(trouble in entry.reason for entry in report.spared):
-            warn(f"cannot ask Slurm ({trouble}): processes that may be in a live job were spared")
+        for line in report._spared_for(Doubt):
+            warn(line)
         if self._gpus.trouble:
             warn(self._gpus.trouble)
         for entry in report.errors:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from .. import _native
 from .._native import Patterns, Process
+from .origins import Origins
 from .presets import ANY_PYTHON, PRESETS
 from .request import Request
-from .slurm import Origins
 
 
 def _scan_patterns(names: Sequence[str]) -> list[str]:
