@@ -194,3 +194,53 @@ def test_on_a_terminal_stop_shows_what_still_runs_and_the_time_left(stage):
         terminal.type("\x03")
         terminal.expect("state files kept")
         assert terminal.process.wait() == 130 and alive(pid)
+
+
+def test_leader_first_looks_through_run(stage):
+    run = stage.start([*RUN, "--", *stage.program("saves('a'); idle('a')")])
+    stage.pid("a")
+    assert stage.reaper("stop", "--pid", run.pid, "--leader-first", "--grace", "20").returncode == 0
+    assert stage.events("a") == ["TERM", "saved"]
+
+
+def test_a_signal_to_the_whole_group_is_not_repeated_when_the_wrapper_dies_of_it(stage):
+    run = stage.start(
+        [*RUN, "--", "sh", "-c", '"$@"; true', "sh", *stage.program("saves('a', 0.6); idle('a')")]
+    )
+    os.killpg(os.getpgid(stage.pid("a")), signal.SIGTERM)
+    assert run.wait() == 143 and stage.events("a") == ["TERM", "saved"]
+
+
+def test_a_stop_of_one_worker_leaves_run_in_charge_and_it_says_what_it_kills(stage):
+    code = "child() and (deaf(), idle('worker')); saves('a', 0); idle('a')"
+    run = stage.start([*RUN, "--grace", "0.5", "--", *stage.program(code)], stderr=subprocess.PIPE, text=True)
+    assert stage.reaper("stop", "--pid", stage.pids("a worker")[1], "--grace", "0").returncode == 2
+    run.terminate()
+    assert f"not enough for {stage.pid('worker')}" in run.communicate()[1] and stage.events("a") == [
+        "TERM",
+        "saved",
+    ]
+
+
+def test_the_command_sees_the_callers_environment_and_needs_no_shebang(stage):
+    (stage.folder / "script").write_text("echo $1 $LC_CTYPE")
+    (stage.folder / "script").chmod(0o755)
+    assert stage.reaper("run", stage.folder / "script", "word", under=["env", "-i"]).stdout == "word\n"
+
+
+def test_a_detached_run_keeps_none_of_the_launchers_pipes(stage):
+    result = stage.run(["sh", "-c", f"{shlex.join(RUN)} --name x --detach -- sleep 1000 3>&1 9>&1 | cat"])
+    assert alive(int(result.stdout))
+
+
+def test_the_terminal_is_restored_and_ctrl_z_cannot_freeze_a_save(stage):
+    command = stage.program(
+        "import tty; tty.setcbreak(0); deaf(); child() and (saves('a', 0.6), idle('a')); idle()"
+    )
+    with Terminal(stage, ["bash", "--norc", "-i"], env={"HISTFILE": "/dev/null"}) as terminal:
+        terminal.type(" ".join([*RUN, "--grace", "2", "--", *command]) + "; stty -a\n")
+        os.kill(psutil.Process(stage.pid("a")).parent().ppid(), signal.SIGTERM)
+        terminal.expect("saving")
+        terminal.type("\x1a")
+        terminal.expect(" icanon iexten echo ")
+    assert stage.events("a") == ["TERM", "saved"]

@@ -10,7 +10,7 @@ import time
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reaper import _records
+from reaper import Process, _records
 from reaper._cli import state_format
 from reaper._cli.state import Run
 from stage import NOBODY, REAPER, alive, living, needs_root, next_pid_is, until
@@ -80,7 +80,35 @@ def test_a_leaderless_group_that_is_younger_than_the_file_is_only_named(stage, s
     leader.wait()
     record(state, leader.pid, leader.pid, age=3600)
     result = stage.reaper("stop", "train", "--force")
-    assert result.returncode == 2 and f"stop --pid {worker}" in result.stderr and alive(worker)
+    assert result.returncode == 2 and alive(worker) and (state / "train.pid").exists()
+    assert stage.run(shlex.split(result.stderr.splitlines()[-2])).returncode == 0 and not alive(worker)
+
+
+def test_an_earlier_stop_vouches_for_young_workers(stage, state):
+    stage.start(
+        "ready('leader'); wait_for('go'); child() and (deaf(), idle('late')); idle()", start_new_session=True
+    )
+    record(state, stage.pid("leader"), age=time.time() - Process(stage.pid("leader")).start_time + 1.5)
+    time.sleep(0.7), stage.tell("go"), stage.pid("late")
+    assert stage.reaper("stop", "train", "--grace", "0.1").returncode == 2
+    assert stage.reaper("stop", "train", "--grace", "0", "--force").returncode == 0 and not alive(
+        stage.pid("late")
+    )
+
+
+def test_an_old_or_foreign_env_file_names_no_group(stage, state):
+    stranger = stage.start(["sleep", "100"], start_new_session=True)
+    record(state, 4_000_000, stranger.pid)
+    assert stage.reaper("stop", "--pid-file", state / "train.pid").returncode == 0
+    record(state, 4_000_000)
+    os.utime(state / "train.env", (time.time() - 3600,) * 2)
+    assert stage.reaper("stop", "train").returncode == 0 and alive(stranger.pid)
+
+
+def test_a_recorded_group_is_stopped_although_the_pid_has_left_it(stage, state):
+    run = [stage.start(["sleep", "100"], start_new_session=True).pid for _ in range(2)]
+    record(state, *run)
+    assert stage.reaper("stop", "train").returncode == 0 and not living(run)
 
 
 def test_a_stranger_on_the_pid_lives_and_the_state_is_stale(stage, state):
@@ -143,10 +171,11 @@ def test_an_empty_pid_file_is_stale_state(stage, state, content):
         ("{pid}" + " " * 70_000, "", "larger than"),
         ("{pid}\0", "", "not plain text"),
         ("{pid}", "PGID=1", "not a process group"),
-        ("{pid}", "PGID=$(touch {state}/executed)", "cannot read the value of PGID"),
-        ("{pid}", "A=b\nPGID {pid}", "line 2"),
+        ("{pid}", "PGID=$(touch {state}/executed)", "not a process group"),
+        ("{pid}", "A=b\nPGID {pid}", "write PGID=NUMBER"),
         ("{pid}", "garbage", "expected KEY=VALUE"),
         ("{pid}", "REAPER_HOST=node7", "started on host node7"),
+        ("{pid}", "export HOSTNAME=gpu-17", "started on host gpu-17"),
         ("{pid}", "REAPER_PID_NAMESPACE='pid:[1]'", "another container"),
         ("{pid}", "REAPER_FORMAT=2", "newer reaper"),
     ],
@@ -223,6 +252,8 @@ def test_files_as_people_write_them_read_like_clean_ones(spelling):
         'PGID = " 42"',
         'declare -x PGID="42"',
         "PGID=7\nPGID=   42;",
+        'A="b c" PGID=42',
+        'A=; PGID=42\nB="\nPGID=7"',
     ):
         content = spelling.format(f"set -a\nCMD='python x.py PGID=3\n  --lr 1'\n{line}").encode()
         assert state_format.parse_env(content + b"\nNOTE=caf\xe9") == {"PGID": "42"}

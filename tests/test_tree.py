@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 from reaper._cli import parser
-from stage import REAPER, pids
+from stage import REAPER, pids, until
 from terminal import Terminal
 
 pytestmark = pytest.mark.anywhere
@@ -85,3 +85,12 @@ def test_values_are_read_as_people_spell_them():
     ]
     assert list(map(parser.signal, ["TERM", "sigterm", "15", "Int"])) == [15, 15, 15, 2]
     assert list(map(parser.size, ["500MiB", "2G", "1.5 gb"])) == [500 << 20, 2 << 30, 3 << 29]
+
+
+def test_it_shows_a_pids_pipeline_and_not_its_own(stage):
+    script = "sleep 100 | sleep 101 & echo $! >$STAGE/x; mv $STAGE/x $STAGE/a.pid; wait"
+    stage.start(["sh", "-c", script], start_new_session=True)
+    until(lambda: "sleep 100" in stage.reaper("tree", "--pid", stage.pid("a")).stdout)
+    assert stage.reaper("stop", "--pid", stage.pid("a")).returncode == 0
+    line = f"{shlex.join(REAPER)} tree {stage.token} | grep {stage.token}"
+    assert stage.run(["sh", "-c", line]).stdout == ""

@@ -29,7 +29,7 @@ class Parser(argparse.ArgumentParser):
             epilog="examples:" + examples.rstrip().replace("\n", "\n  "),
             # With no width it imports shutil to find one, at every start.
             formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(
-                prog, max_help_position=26, width=100
+                prog, max_help_position=26, width=80
             ),
             allow_abbrev=False,
         )
@@ -60,6 +60,12 @@ def duration(text: str) -> float:
 def size(text: str) -> int:
     """Every unit is a power of 1024. A bare number is refused, because it could be bytes or MiB."""
     return int(_scaled(text, _BYTES, "a size with its unit, such as 500MiB or 2G"))
+
+
+def path(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("it is empty; is a shell variable unset?")
+    return text
 
 
 def signal(text: str) -> int:

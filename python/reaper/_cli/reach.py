@@ -9,7 +9,7 @@ from .. import _native
 from .._members import Members
 from .._native import Process
 from .._pipeline import Pipes
-from .._targets import ancestors, lookup, refuse_untouchable
+from .._targets import ancestors, lookup, refuse_untouchable, resolve
 from .._text import label, some
 from .state import Run
 
@@ -20,7 +20,7 @@ _CLOCK_SLACK = 2.0
 class Reach:
     def __init__(self) -> None:
         self.roots: list[Process] = []
-        self.group: int | None = None
+        self.groups: list[int] = []
         self.mark: int | None = None
         self.doubtful: list[Process] = []
         """They may be the run's, or strangers."""
@@ -33,65 +33,74 @@ class Reach:
         members = Members(look_only=look_only, ladder=ladder, hold=True)
         members.tree.look_everywhere()
         members.add_roots(self.roots)
-        if self.group:
-            members.tree.add_group(self.group)
+        for pgid in self.groups:
+            members.tree.add_group(pgid)
         if self.mark:
             members.add_mark(self.mark)
         return members
 
     @classmethod
-    def of_process(cls, process: Process, pgid: int | None = None) -> Reach:
-        refuse_untouchable([process])
+    def of_pid(cls, pid: int) -> Reach:
+        """A pid that has gone still stands for the group that it led."""
         reach = cls()
-        reach._key = str(process._identity)
-        reach.roots = [process]
-        if pgid not in (None, process.pgid):
-            reach.notes.append(f"ignoring PGID={pgid}: {label(process)} is in group {process.pgid}")
-        group = _native.select(group=process.pgid)
-        if process.pgid in (process.pid, pgid) and not _is_callers(process.pgid):
-            reach._take_group(process.pgid, group)
+        if process := resolve(pid):
+            reach._key = str(process._identity)
+            reach._take_process(process, None)
         else:
-            reach._take_pipeline(process, group)
+            reach._key = os.urandom(8).hex()
+            reach._take_group(pid, _native.select(group=pid))
         return reach
 
     @classmethod
     def of_run(cls, run: Run) -> Reach:
+        run.refuse_if_foreign()
+        reach = cls()
+        reach._key = f"{run.pid} {run.written}"
         if not run.pid or run.before_this_boot:
-            return cls()
+            return reach
+        reach.mark = run.mark
         try:
-            process: Process | None = Process(run.pid)
-        except (ProcessLookupError, ValueError):  # A thread may hold the number by now.
+            process = resolve(run.pid)
+        except ValueError:  # A thread holds the number now.
             process = None
         if process and _is_the_one(process, run):
-            reach = cls.of_process(process, run.pgid)
+            reach._take_process(process, run.pgid)
+            if run.pgid and run.pgid != process.pgid:
+                reach._take_recorded_group(run, run.pgid)
         else:
-            reach = cls()
             if process:
                 reach.notes.append(
-                    f"pid {run.pid} now belongs to another process ({process.comm}), which is left alone"
+                    f"pid {run.pid} now belongs to another process ({process.comm}): left alone"
                 )
-            reach._take_leaderless(run, run.pgid or run.pid)
-        reach.mark = run.mark
-        reach._key = f"{run.pid} {run.written}"
+            reach._take_recorded_group(run, run.pgid or run.pid)
         return reach
 
-    def _take_group(self, pgid: int, group: list[Process]) -> None:
-        self.group = pgid
-        inside = {process.pid for process in group}
-        self.roots += [
-            process for process in group if process.ppid not in inside and process not in self.roots
-        ]
+    def _take_process(self, process: Process, pgid: int | None) -> None:
+        refuse_untouchable([process])
+        self.roots.append(process)
+        group = _native.select(group=process.pgid)
+        if process.pgid in (process.pid, pgid) and not _is_callers(process.pgid):
+            self._take_group(process.pgid, group)
+        else:
+            self._take_pipeline(process, group)
 
-    def _take_leaderless(self, run: Run, pgid: int) -> None:
-        """A group's number is not reused while it has a member, so one old member vouches for all."""
-        leader, group = lookup(pgid), _native.select(group=pgid)
-        if not group or (leader and (pgid == run.pid or not _predates(leader, run))):
-            return
+    def _take_group(self, pgid: int, group: list[Process]) -> None:
         if _is_callers(pgid):
             self.notes.append(f"group {pgid} is this command's own, and is left alone")
-        elif any(process._mark() == run.mark if run.mark else _predates(process, run) for process in group):
+        elif group:
+            self.groups.append(pgid)
+            inside = {process.pid for process in group}
+            self.roots += [each for each in group if each.ppid not in inside and each not in self.roots]
+
+    def _take_recorded_group(self, run: Run, pgid: int) -> None:
+        """A group's number is not reused while it has a member, so one old member vouches for all."""
+        written = min(run.written, run.env_written) if run.pgid else run.written
+        leader, group = lookup(pgid), _native.select(group=pgid)
+        if leader and (pgid == run.pid or not _predates(leader, written)):
+            return
+        if any(each._mark() == run.mark if run.mark else _predates(each, written) for each in group):
             self._take_group(pgid, group)
-        elif not run.mark:
+        elif not run.mark and not _is_callers(pgid):
             self.doubtful = group
 
     def _take_pipeline(self, process: Process, group: list[Process]) -> None:
@@ -113,12 +122,12 @@ class Reach:
 
 
 def _is_callers(pgid: int) -> bool:
-    return pgid == os.getpgrp() or any(process.pgid == pgid for process in _native.lineage())
+    return any(process.pgid == pgid for process in _native.lineage())
 
 
-def _predates(process: Process, run: Run) -> bool:
-    return process.start_time <= run.written + _CLOCK_SLACK
+def _predates(process: Process, written: float) -> bool:
+    return process.start_time <= written + _CLOCK_SLACK
 
 
 def _is_the_one(process: Process, run: Run) -> bool:
-    return _predates(process, run) if run.start is None else process._identity[1] == run.start
+    return _predates(process, run.written) if run.start is None else process._identity[1] == run.start

@@ -1,7 +1,8 @@
-"""Runs a command, and leaves nothing of it behind when it exits, times out, or this command is killed.
+"""Runs a command, and leaves nothing of it behind when it exits, times out, or
+this command is killed.
 
-It exits with the command's status, or as timeout(1) does: 124 time ran out, 125 run itself failed,
-126 the command cannot be executed, 127 it was not found."""
+It exits with the command's status, or as timeout(1) does: 124 time ran out,
+125 run failed, 126 the command cannot be executed, 127 it was not found."""
 
 from __future__ import annotations
 
@@ -10,30 +11,38 @@ import os
 import signal
 from contextlib import nullcontext, suppress
 
-from .._deadline import is_readable
+from .._deadline import is_readable, within
 from .._targets import is_running
+from .._text import some
 from . import output
-from .parser import DONE, Parser, duration
+from .parser import DONE, Parser, duration, path
 from .reach import Reach
-from .state import StateFiles
+from .state import FOLDER_HELP, StateFiles
 from .supervisor import Supervisor
 
 EXAMPLES = """
 reaper run -- torchrun --nproc-per-node 8 train.py
 reaper run --timeout 2h --grace 5m -- python train.py
-reaper run --name train --detach -- python train.py    then: reaper stop train
+reaper run --name train --detach -- python train.py
+reaper stop train
 """
 TIMED_OUT, FAILURE, CANNOT_EXECUTE, NOT_FOUND = 124, 125, 126, 127
-_START_TIME = 60.0
+_START_TIME, _OPEN_TIME = 60.0, 10.0
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 
 
 def describe(parser: Parser) -> None:
     parser.usage = "%(prog)s [options] -- COMMAND..."
     add = parser.add_argument
     add("--name", help="write DIR/NAME.pid and DIR/NAME.env, for reaper stop")
-    add("--state-dir", metavar="DIR", help="default: $ARTIFACT_ROOT/run_state, else ~/.local/state/reaper")
+    add("--state-dir", type=path, metavar="DIR", help=FOLDER_HELP)
     add("--detach", action="store_true", help="go on in the background, and print the command's pid")
-    add("--log", metavar="FILE", help="append the output here (default with --detach: DIR/NAME.log)")
+    add(
+        "--log",
+        type=path,
+        metavar="FILE",
+        help="append the output here (default with --detach: DIR/NAME.log)",
+    )
     add("--timeout", type=duration, metavar="D", help="end the command after this long")
     add("--grace", type=duration, default=30, metavar="D", help="time between TERM and KILL (default: 30s)")
     add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the command and its arguments")
@@ -41,36 +50,50 @@ def describe(parser: Parser) -> None:
 
 def perform(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    if not command:
+    if not command or not command[0]:
         raise ValueError("there is no command: write it after --")
     if arguments.detach and arguments.name is None and not arguments.log:
         raise ValueError("--detach needs --name or --log, or the output would be lost")
+    if arguments.state_dir and arguments.name is None:
+        raise ValueError("--state-dir needs --name")
     files = None if arguments.name is None else StateFiles.named(arguments.name, arguments.state_dir)
-    log_path = arguments.log
+    log = arguments.log or (
+        files.pid_path.removesuffix("pid") + "log" if files and arguments.detach else None
+    )
     if files:
         files.make_folder()
-        log_path = log_path or (files.pid_path.removesuffix("pid") + "log" if arguments.detach else None)
     _open_standard_streams()
-    log = os.open(log_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666) if log_path else None
     launcher = _detach() if arguments.detach else None
 
     supervisor = Supervisor(arguments.grace)
     try:
-        if failure := _start(supervisor, command, log, files):
-            return failure
-        if launcher and log:
-            output.say(str(supervisor.popen.pid))
-            for stream in (1, 2):
-                os.dup2(log, stream)
-            os.write(launcher, b"started")
-            os.close(launcher)
-        timed_out = supervisor.watch(arguments.timeout)
+        with files.locked() if files else nullcontext():
+            if files:
+                _claim(files)
+            descriptor = (
+                within(_OPEN_TIME, f"opening {log}", lambda: os.open(log, _APPEND, 0o666)) if log else None
+            )
+            try:
+                supervisor.start(command, descriptor)
+            except OSError as error:
+                output.note(f"reaper run: error: {output.cause(error)}")
+                return {FileNotFoundError: NOT_FOUND, BlockingIOError: FAILURE}.get(
+                    type(error), CANNOT_EXECUTE
+                )
+            if files:
+                files.record(supervisor.popen.pid, supervisor.work.root, supervisor.work.mark)
+        if launcher and descriptor:
+            _let_launcher_go(launcher, supervisor.popen.pid, descriptor)
+        if timed_out := supervisor.watch(arguments.timeout):
+            output.note(f"reaper run: time ran out after {output.clock(arguments.timeout)}")
     finally:
         report = supervisor.finish()
-        if files and report and report.ok:
+        if files and report.ok:
             with suppress(OSError), files.locked():
                 files.remove()
-    return _exit_code(supervisor.popen.poll(), timed_out)
+    if report.forced:
+        output.note(f"reaper run: the grace was not enough for {some(report.forced)}")
+    return _exit_code(supervisor.popen.poll(), timed_out=timed_out, forced=bool(report.forced))
 
 
 def _open_standard_streams() -> None:
@@ -91,32 +114,23 @@ def _detach() -> int:
     os.setsid()
     with open(os.devnull) as null:
         os.dup2(null.fileno(), 0)
-    os.close(reader)
+    os.closerange(3, writer)  # Whoever reads the launcher's pipes must not wait for the run.
+    os.closerange(writer + 1, 1 << 20)
     return writer
 
 
-def _start(
-    supervisor: Supervisor, command: list[str], log: int | None, files: StateFiles | None
-) -> int | None:
-    """Returns an exit code if the command cannot be run."""
-    with files.locked() if files else nullcontext():
-        if files:
-            _claim(files)
-        try:
-            supervisor.start(command, log)
-        except OSError as error:
-            output.note(f"reaper run: error: {output.cause(error)}")
-            return {FileNotFoundError: NOT_FOUND, BlockingIOError: FAILURE}.get(type(error), CANNOT_EXECUTE)
-        if files:
-            files.record(supervisor.popen.pid, supervisor.work.root, supervisor.work.mark)
-    return None
+def _let_launcher_go(launcher: int, pid: int, log: int) -> None:
+    output.say(str(pid))
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    os.write(launcher, b"started")
+    os.close(launcher)
 
 
 def _claim(files: StateFiles) -> None:
     taken = f"a run of this name is still going (see {files.pid_path}): stop it, or choose another name"
     probe = StateFiles(files.pid_path, owns_env=True)
     if run := probe.read(claims_too=True):
-        run.refuse_if_foreign()
         reach = Reach.of_run(run)
         members = reach.members(look_only=True)
         members.refresh()
@@ -130,9 +144,9 @@ def _claim(files: StateFiles) -> None:
         raise ValueError(taken) from None
 
 
-def _exit_code(status: int | None, timed_out: bool) -> int:
-    if timed_out and status != -signal.SIGKILL:
-        return TIMED_OUT
+def _exit_code(status: int | None, *, timed_out: bool, forced: bool) -> int:
+    if timed_out:
+        return 128 + signal.SIGKILL if forced else TIMED_OUT
     if status == -signal.SIGINT:  # A shell ends its loop only if its child died of the Ctrl-C.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from .. import _records
@@ -20,31 +20,32 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 FORMAT = "1"
+FOLDER_HELP = "default: $ARTIFACT_ROOT/run_state, else reaper in $XDG_STATE_HOME or ~/.local/state"
 _STORAGE_TIME = 10.0
 
 
 class Run:
     """What the state files say. Only `reaper run` records the fields from `start` on."""
 
-    def __init__(self, pid: int | None, written: float, variables: dict[str, str]) -> None:
-        self.pid = pid
-        self.written = written
-        self.supervisor = _identity(variables.get("REAPER_SUPERVISOR"))
+    def __init__(
+        self, pid: int | None, written: float, variables: dict[str, str], env_written: float = 0
+    ) -> None:
         if variables.get("REAPER_FORMAT", FORMAT) != FORMAT:
             raise ValueError(f"it is in format {variables['REAPER_FORMAT']}, which needs a newer reaper")
         if pid and variables.get("REAPER_PID", str(pid)) != str(pid):
-            variables, self.supervisor = (
-                {},
-                None,
-            )  # They are of an earlier run, whose pid file was overwritten.
+            variables = {}  # They are an earlier run's.
+        self.pid = pid
+        self.written = written
+        self.env_written = env_written
         self.pgid = (
             state_format.process_id(variables["PGID"], "process group") if "PGID" in variables else None
         )
+        self.host = variables.get("REAPER_HOST") or state_format.host(variables)
         self.start = _number(variables.get("REAPER_START"))
         self.mark = _number(variables.get("REAPER_MARK"))
         if self.mark is not None and not FIRST_MARK <= self.mark <= LAST_MARK:
             raise ValueError(f"{self.mark} is not a mark")
-        self.host = variables.get("REAPER_HOST")
+        self.supervisor = _identity(variables.get("REAPER_SUPERVISOR"))
         self.boot = variables.get("REAPER_BOOT_ID")
         self.namespace = variables.get("REAPER_PID_NAMESPACE")
 
@@ -53,13 +54,21 @@ class Run:
         return self.boot not in (None, _records.place()[0])
 
     def refuse_if_foreign(self) -> None:
-        if self.host not in (None, os.uname().nodename):
-            raise ValueError(f"this run was started on host {self.host}: stop it there")
-        if not self.before_this_boot and self.namespace not in (None, _records.place()[1]):
-            raise ValueError(
-                "this run was started in another container (PID namespace): stop it there or, if that "
-                "container has gone, delete its state files"
-            )
+        here = os.uname().nodename
+        # A script may have written the short name, or the long one.
+        if (
+            self.host
+            and self.host not in (here, here.partition(".")[0])
+            and self.host.partition(".")[0] != here
+        ):
+            where = f"on host {self.host}"
+        elif not self.before_this_boot and self.namespace not in (None, _records.place()[1]):
+            where = "in another container (PID namespace)"
+        else:
+            return
+        raise ValueError(
+            f"this run was started {where}: stop it there or, if it has ended, delete its .pid and .env"
+        )
 
 
 def _number(text: str | None) -> int | None:
@@ -112,8 +121,6 @@ class StateFiles:
     def named(cls, name: str, folder: str | None) -> StateFiles:
         if not name.strip() or "/" in name or not name.isprintable():
             raise ValueError(f"{name!r} is not a run's name: it must be printable, and have no slash")
-        if folder == "":
-            raise ValueError("--state-dir is empty; is a shell variable unset?")
         return cls(os.path.join(folder or default_folder(), f"{name}.pid"), owns_env=True)
 
     def _in_time(self, action: Callable[[], T]) -> T:
@@ -142,10 +149,14 @@ class StateFiles:
         if not found and not claims_too:
             return None
         pid, written = found or (None, 0.0)
-        run = self._load(self.env_path, lambda content, _: Run(pid, written, state_format.parse_env(content)))
-        if run and not self._owns_env and not run.host:
-            del self._versions[self.env_path]
-        return run or (Run(pid, written, {}) if found else None)
+
+        def parse(content: bytes, env_written: float) -> Run | None:
+            if not self._owns_env and b"REAPER_FORMAT=" not in content:
+                del self._versions[self.env_path]
+                return None
+            return Run(pid, written, state_format.parse_env(content), env_written)
+
+        return self._load(self.env_path, parse) or (Run(pid, written, {}) if found else None)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -206,7 +217,7 @@ class StateFiles:
                 os.unlink(draft)
 
 
-def _env_text(variables: dict[str, object] | dict[str, int | str]) -> str:
+def _env_text(variables: Mapping[str, object]) -> str:
     boot, namespace = _records.place()
     own = {
         "REAPER_FORMAT": FORMAT,

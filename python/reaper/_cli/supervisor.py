@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import signal
 from contextlib import suppress
@@ -11,6 +12,7 @@ from .._members import Members
 from .._reaper import Reaper
 from .._register import gather
 from .._report import Report
+from .._roles import SUPERVISOR
 from .terminal import Terminal
 
 _TO_GROUP = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
@@ -18,6 +20,14 @@ _TO_GROUP = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signa
 _TO_COMMAND = (signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)
 _LAST_WORDS = 0.1
 """How long a `tee` that has just lost its writer gets to finish by itself."""
+_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+
+def _original_environment() -> dict[bytes, bytes]:
+    """Python has added to `os.environ`, if it started in the C locale."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
+    return {name: value for name, equals, value in entries if name and equals}
 
 
 class Supervisor(Reaper):
@@ -25,7 +35,11 @@ class Supervisor(Reaper):
 
     def __init__(self, grace: float) -> None:
         super().__init__(grace=grace)
+        with suppress(OSError), open("/proc/self/comm", "w") as comm:
+            comm.write(SUPERVISOR)
         self._terminal = Terminal()
+        self._group_got: set[int] = set()
+        """The signals that the command's whole group has had, or may have."""
         self._signals, writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         for number in (*_TO_GROUP, *_TO_COMMAND, signal.SIGTERM, signal.SIGCONT, signal.SIGCHLD):
@@ -34,13 +48,19 @@ class Supervisor(Reaper):
                 signal.signal(number, lambda number, frame: None)
 
     def start(self, command: list[str], log: int | None) -> None:
+        options = {"stdout": log, "stderr": log, "close_fds": False, "env": _original_environment()}
         try:
-            self.popen = self.spawn(
-                command, stdout=log, stderr=log, close_fds=False, preexec_fn=self._terminal.enter_own_group
-            )
-        except OSError:
+            self.popen = self.spawn(command, preexec_fn=self._terminal.enter_own_group, **options)
+        except OSError as error:
             self._terminal.reclaim()
-            raise
+            if error.errno != errno.ENOEXEC:
+                raise
+            # A shell runs a script that has no #! line.
+            self.popen = self.spawn(
+                ["/bin/sh", "-c", 'exec "$0" "$@"', *command],
+                preexec_fn=self._terminal.enter_own_group,
+                **options,
+            )
         (self.work,) = self._register.all()
 
     def watch(self, timeout: float | None) -> bool:
@@ -56,32 +76,59 @@ class Supervisor(Reaper):
                 with suppress(OSError):
                     if number == signal.SIGCONT:
                         self._terminal.resume(pid)
-                    elif number != signal.SIGCHLD:
-                        (os.killpg if number in _TO_GROUP else os.kill)(pid, number)
+                    elif number in _TO_GROUP:
+                        self._group_got.add(number)
+                        os.killpg(pid, number)
+                    elif number in _TO_COMMAND:
+                        os.kill(pid, number)
         self._terminal.take_back(pid)
-        leftovers = gather(Members(look_only=True), [self.work])
-        leftovers.refresh()
-        leftovers.tree.wait(False, _LAST_WORDS)
+        self._let_leftovers_finish()
         return False
+
+    def _let_leftovers_finish(self) -> None:
+        """A signal that ended a wrapper has probably reached its trainer too, which may now be saving."""
+        members = gather(Members(look_only=True), [self.work])
+        members.refresh()
+        members.tree.wait(False, _LAST_WORDS)
+        numbers = self._group_got.intersection(_ENDING)
+        group = [each for each in members.tree.living() if each.pgid == self.popen.pid]
+        saving = [each for each in group if any(map(each._handles, numbers))]
+        # Any further signal, such as a second Ctrl-C, ends this wait.
+        Deadline(self._policy.grace).wait_until(
+            lambda: not any(each.is_alive() for each in saving) or self._is_urged()
+        )
+
+    def _is_urged(self) -> bool:
+        return is_readable(self._signals) and bool(set(os.read(self._signals, 256)).intersection(_ENDING))
 
     def _collect(self) -> bool:
         """Collects the orphans that a container's PID 1 is given, and says whether the command has exited."""
         while event := os.waitid(os.P_ALL, 0, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
             stopped = event.si_code in (os.CLD_STOPPED, os.CLD_TRAPPED)
             if event.si_pid == self.popen.pid and not stopped:
+                self._group_got.add(event.si_status - (128 if event.si_code == os.CLD_EXITED else 0))
                 return True
             os.waitid(os.P_PID, event.si_pid, os.WNOHANG | (os.WSTOPPED if stopped else os.WEXITED))
             if event.si_pid == self.popen.pid:
                 self._terminal.follow_stop(event.si_pid, event.si_status)
         return False
 
-    def finish(self) -> Report | None:
-        """Runs the ladder. Ctrl-C skips the grace."""
+    def finish(self) -> Report:
+        """Runs the ladder. A SIGINT skips the grace, and a Ctrl-Z is undone, since the grace runs on."""
         with suppress(KeyboardInterrupt):
             if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
                 signal.signal(signal.SIGINT, signal.default_int_handler)
+            signal.signal(signal.SIGCHLD, lambda number, frame: self._undo_stop())
             self.shutdown()
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         if hasattr(self, "popen"):
             self._terminal.take_back(self.popen.pid)
-        return self.report
+            if (self.popen.poll() or 0) < 0:
+                self._terminal.restore_modes()
+        return self.shutdown()
+
+    def _undo_stop(self) -> None:
+        with suppress(OSError, AttributeError):
+            event = os.waitid(os.P_PID, self.popen.pid, os.WSTOPPED | os.WNOHANG)
+            if event and event.si_status == signal.SIGTSTP:
+                self._terminal.resume(self.popen.pid)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import signal
+import termios
 import time
 from contextlib import suppress
 
@@ -22,6 +23,7 @@ class Terminal:
         # In a pipeline or a script the terminal is shared, so the command gets it only if it asks.
         self._lend = os.getpgrp() == os.getpid() and os.isatty(0) and os.isatty(1)
         self._group = os.getpgrp()
+        self._modes = termios.tcgetattr(self._descriptor) if self._foreground() == self._group else None
 
     def _foreground(self) -> int | None:
         with suppress(OSError):
@@ -45,6 +47,12 @@ class Terminal:
 
     def take_back(self, command: int) -> bool:
         return self._hand_over(command, self._group)
+
+    def restore_modes(self) -> None:
+        """A shell does this for a job that died of a signal, but it sees only `run`, which exits."""
+        if self._modes and self._lend and self._foreground() == self._group:
+            with suppress(termios.error):
+                termios.tcsetattr(self._descriptor, termios.TCSANOW, self._modes)
 
     def reclaim(self) -> None:
         """After a command that could not be started."""
@@ -75,7 +83,6 @@ class Terminal:
         else:
             os.kill(os.getpid(), own_signal)
         signal.signal(own_signal, handler)
-        time.sleep(
-            max(0.0, began + 0.05 - time.monotonic())
-        )  # With no shell above, the kernel ignores the stop.
+        # With no shell above, the kernel ignores the stop, and this keeps the two from spinning.
+        time.sleep(max(0.0, began + 0.05 - time.monotonic()))
         self.resume(command)

@@ -1,6 +1,7 @@
 """Draws process trees, with state, age and memory.
 
-With a pattern or a pid it shows what a kill would reach, orphans included; with neither, the node."""
+With a pattern or a pid it shows what a kill would reach, orphans included.
+With neither, it shows the whole node."""
 
 from __future__ import annotations
 
@@ -11,9 +12,11 @@ from .. import _native
 from .._functions import descendants, find
 from .._members import Members
 from .._native import Process
+from .._pipeline import own_pipeline
 from .._targets import resolve
 from . import forest, output
 from .parser import DONE, NOTHING_TO_DO, Parser
+from .reach import Reach
 
 EXAMPLES = """
 reaper tree
@@ -48,7 +51,9 @@ def _select(patterns: list[str], pids: list[int]) -> list[Process]:
         found = {*find(), *_native.lineage()}
     else:
         roots = [root for root in map(resolve, pids) if root and root.is_alive()]
-        roots += find(*patterns) if patterns else []
+        roots += [each for root in roots if _may_be_stopped(root) for each in Reach.of_pid(root.pid).roots]
+        if matches := find(*patterns) if patterns else []:
+            roots += set(matches) - own_pipeline()
         members = Members(look_only=True)
         members.add_roots(roots)
         members.refresh()
@@ -61,6 +66,10 @@ def _select(patterns: list[str], pids: list[int]) -> list[Process]:
     )
     _native.load_cmdlines(processes)
     return processes
+
+
+def _may_be_stopped(process: Process) -> bool:
+    return process.pid != 1 and not process._kernel_thread and process not in _native.lineage()
 
 
 def _memory(size: float) -> str:
