@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,17 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "anywhere: signals by id only, so it is safe outside the sandbox")
+    # Started in the background or under nohup, the tests would pass ignored signals on to their programs.
+    for number in (
+        signal.SIGHUP,
+        signal.SIGINT,
+        signal.SIGQUIT,
+        signal.SIGTSTP,
+        signal.SIGTTIN,
+        signal.SIGTTOU,
+    ):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
     sandbox = str(ROOT / "tools" / "sandbox")
     if not IN_SANDBOX and subprocess.run([sandbox, "true"], capture_output=True).returncode == 0:
         config.pluginmanager.getplugin("capturemanager").stop_global_capturing()

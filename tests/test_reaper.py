@@ -51,10 +51,12 @@ def test_spawn_is_popen(stage):
             reaper.spawn(["alias", "-c", "echo $0"], executable=b"sh", **pipe).communicate()[0] == "alias\n"
         )
         assert reaper.spawn(Path("/bin/true")).wait() == 0
-        probe = ["/bin/sh", "-c", "ls /proc/$$/fd; exec grep -E 'Sig(Ign|Blk)' /proc/self/status"]
+        # Signals 29 and up are left out: glibc's posix_spawn, which Popen uses at times, ignores 32 and 33.
+        probe = "ls /proc/$$/fd; grep -E 'Sig(Ign|Blk)' /proc/self/status | cut -c 18-"
         for options in ({}, {"close_fds": False}, {"pass_fds": [0]}):
-            ours = reaper.spawn(probe, **pipe, **options).communicate()
-            assert ours == subprocess.Popen(probe, **pipe, **options).communicate()
+            runs = [start(probe, shell=True, **pipe, **options) for start in (reaper.spawn, subprocess.Popen)]
+            ours, theirs = (run.communicate()[0] for run in runs)
+            assert ours == theirs
 
 
 def test_spawn_raises_what_popen_raises(stage):

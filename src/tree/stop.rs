@@ -12,9 +12,14 @@ use std::time::{Duration, Instant};
 
 /// From this many pages of memory on, helping a process to free them saves more than a thread costs.
 const LARGE: u64 = 16 << 10;
+const FORK_TIME: Duration = Duration::from_millis(2);
 const LONGEST_HELP: Duration = Duration::from_secs(1);
 
 impl Member {
+    fn is_busy(&self) -> bool {
+        matches!(self.process.state, b'R' | b'D')
+    }
+
     fn awaits_kill(&self, last: bool) -> bool {
         self.alive && (self.role == Role::Last) == last && !matches!(self.fate, Fate::Killed | Fate::Denied)
     }
@@ -25,11 +30,18 @@ impl Tree {
     pub fn signal(&mut self, signal: i32, leader_first: bool, drain: Duration) -> Result<()> {
         let proc = Dir::proc()?;
         let due = self.due(&proc, signal, leader_first, drain)?;
+        // A fork that was under way when a member was tagged gives a child without the tag, and only the
+        // parent leads to that one. So such a fork gets a moment to end, and the parent is asked again.
+        let forks_ended = Instant::now() + FORK_TIME;
+        for &at in &due {
+            while self.members[at].is_busy() && Instant::now() < forks_ended {
+                std::thread::sleep(FORK_TIME / 20);
+                self.claim_children(&proc, at)?;
+            }
+        }
         for at in due {
-            // A fork that was under way when the member was tagged gives a child without the tag, and only
-            // the parent leads to that one.
-            let Member { process, tagged, .. } = &self.members[at];
-            let may_be_forking = !tagged || matches!(process.state, b'R' | b'D') || process.threads > 1;
+            let member = &self.members[at];
+            let may_be_forking = member.is_busy() || !member.tagged || member.process.threads > 1;
             if may_be_forking {
                 self.claim_children(&proc, at)?;
             }
@@ -51,7 +63,7 @@ impl Tree {
     fn claim_children(&mut self, proc: &Dir, parent: usize) -> Result<()> {
         let Some((process, dir)) = self.members[parent].process.repin(proc)? else { return Ok(()) };
         for pid in self.family.children(&process, &dir)?.unwrap_or_default() {
-            if !self.is_living_member(pid)
+            if !self.living_member(pid).map_or(Ok(false), |member| member.process.holds_pid(proc))?
                 && let Some(child) = Process::read(proc, pid)?
                 && child.ppid == process.pid
                 && !child.is_dead()
@@ -61,6 +73,7 @@ impl Tree {
                 self.leads.push(Lead::Claimed { process: child, parent });
             }
         }
+        self.members[parent].process = process;
         Ok(())
     }
 
