@@ -8,20 +8,19 @@ if sys.platform != "linux":
 from ._functions import descendants, find, reap
 from ._native import VERSION as __version__
 from ._native import Process
-from ._reaper import Reaper
 from ._report import Entry, Report
 
 TYPE_CHECKING = False  # Importing typing would double the time that this package takes to load.
 if TYPE_CHECKING:
+    from ._reaper import Reaper
     from ._sweep import SweepReport, sweep
 else:
+    _LOADED_ON_USE = {"Reaper": "_reaper", "SweepReport": "_sweep", "sweep": "_sweep"}
 
     def __getattr__(name: str) -> object:
-        if name not in ("SweepReport", "sweep"):
+        if name not in _LOADED_ON_USE:
             raise AttributeError(f"module 'reaper' has no attribute {name!r}")
-        from . import _sweep
-
-        return getattr(_sweep, name)
+        return getattr(__import__(f"{__name__}.{_LOADED_ON_USE[name]}", fromlist=[name]), name)
 
 
 __all__ = [

@@ -15,6 +15,8 @@ use std::collections::{HashMap, HashSet};
 const MOST_SEARCHES: u32 = 64;
 /// After this many unsteady listings of the adopters' children, the node is listed instead.
 const MOST_LISTINGS: u32 = 16;
+const PROMPT_LISTINGS: u32 = 4;
+const PAUSE: std::time::Duration = std::time::Duration::from_micros(100);
 const MOST_NODE_LISTINGS: u32 = 3;
 
 #[derive(Clone, Copy)]
@@ -208,6 +210,8 @@ impl Tree {
             if steady {
                 break;
             }
+            // An adopter that is busy collecting the dead gets time to finish, or the listings would run out.
+            std::thread::sleep(PAUSE * listings.saturating_sub(PROMPT_LISTINGS));
         }
         Ok(undecided)
     }

@@ -35,6 +35,7 @@ _SUPERVISOR_TIME = 1.0
 
 
 def describe(parser: Parser) -> None:
+    parser.usage = "%(prog)s [options] (NAME | --pid PID | --pid-file FILE)"
     add = parser.add_argument
     add("name", nargs="?", metavar="NAME", help="the run whose state is in DIR/NAME.pid and DIR/NAME.env")
     add("--pid", type=int, help="this process, in place of a name")

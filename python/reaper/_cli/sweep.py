@@ -26,6 +26,7 @@ _LONGEST_TITLE = 100
 
 
 def describe(parser: Parser) -> None:
+    parser.usage = "%(prog)s [options] [PATTERN...]"
     add = parser.add_argument_group("what to take").add_argument
     add("patterns", nargs="*", metavar="PATTERN", help="a regular expression for comm or command line")
     add("--preset", action="append", default=[], metavar="NAME", help=f"{', '.join(PRESETS)} or all")

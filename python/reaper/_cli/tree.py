@@ -16,7 +16,6 @@ from .._pipeline import own_pipeline
 from .._targets import resolve
 from . import forest, output
 from .parser import DONE, NOTHING_TO_DO, Parser
-from .reach import Reach
 
 EXAMPLES = """
 reaper tree
@@ -27,6 +26,7 @@ _STATE_STYLES = {"D": output.RED, "T": output.YELLOW, "t": output.YELLOW, "Z": o
 
 
 def describe(parser: Parser) -> None:
+    parser.usage = "%(prog)s [PATTERN...] [--pid PID] [--json]"
     parser.add_argument(
         "patterns", nargs="*", metavar="PATTERN", help="a regular expression for comm or command line"
     )
@@ -51,7 +51,7 @@ def _select(patterns: list[str], pids: list[int]) -> list[Process]:
         found = {*find(), *_native.lineage()}
     else:
         roots = [root for root in map(resolve, pids) if root and root.is_alive()]
-        roots += [each for root in roots if _may_be_stopped(root) for each in Reach.of_pid(root.pid).roots]
+        roots += [each for root in roots for each in _stopped_with(root)]
         if matches := find(*patterns) if patterns else []:
             roots += set(matches) - own_pipeline()
         members = Members(look_only=True)
@@ -68,8 +68,13 @@ def _select(patterns: list[str], pids: list[int]) -> list[Process]:
     return processes
 
 
-def _may_be_stopped(process: Process) -> bool:
-    return process.pid != 1 and not process._kernel_thread and process not in _native.lineage()
+def _stopped_with(process: Process) -> list[Process]:
+    from .reach import Reach
+
+    try:
+        return Reach.of_pid(process.pid).roots
+    except ValueError:  # It is one that `stop` refuses.
+        return []
 
 
 def _memory(size: float) -> str:

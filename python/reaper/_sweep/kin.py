@@ -15,6 +15,14 @@ class Kin:
         self._by_pid: dict[int, Process | None] = {0: None}
         self._child_only: Patterns | None = None
 
+    def learn(self, processes: Iterable[Process]) -> None:
+        """Saves reading again the parents that a scan has found."""
+        found = {process.pid: process for process in processes}
+        for process in found.values():
+            parent = found.get(process.ppid)
+            if parent and parent._identity[1] <= process._identity[1]:
+                self._by_pid[process.ppid] = parent
+
     def parent(self, process: Process) -> Process | None:
         if process.ppid not in self._by_pid:
             self._by_pid[process.ppid] = process._parent()

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 class Leftovers:
     def __init__(self, request: Request, sparing: Sparing) -> None:
         everything = _native.scan(Patterns([]), request.uid)
+        sparing.kin.learn(everything)
         self.suspects: dict[Process, str] = {}
         self.records: list[tuple[Record, list[Process]]] = []
         """Reapers whose owner and guardian have died, with what is left of their jobs."""
