@@ -155,7 +155,8 @@ impl<T: Item, R: Send + 'static> Crew<T, R> {
     fn staff(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>, wanted: usize) -> Result<()> {
         let stalled =
             lock(&self.board).tasks.iter().flatten().filter(|task| task.since.elapsed() > STALL).count();
-        while threads.len() < wanted + stalled {
+        // Wedged processes come in groups, so some threads are started ahead of need.
+        while threads.len() < wanted + stalled + stalled.min(MOST_THREADS) {
             match self.hire(threads) {
                 Err(error) if threads.len() == stalled => {
                     return Err(Error::Node(format!(
