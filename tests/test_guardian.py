@@ -247,3 +247,10 @@ def test_a_sweep_follows_no_symlink_in_a_recorded_path(stage):
         stage.sweep()["removed"] == [str(stage.folder / "scratch")]
         and (stage.folder / "real" / "inner").exists()
     )
+
+
+def test_an_output_pipe_on_any_descriptor_is_drained(stage):
+    job = "log = os.dup(1); os.close(1); signal.signal(15, lambda *_: (os.write(log, bytes(1 << 20)), os._exit(0)))"
+    start_owner(stage, f"{job}; idle('job')", grace=1000)
+    os.kill(stage.pids("owner job")[0], signal.SIGKILL)
+    until(lambda: not stage.newcomers())

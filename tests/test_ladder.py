@@ -304,3 +304,14 @@ def test_a_launcher_that_forwards_the_signal_adds_no_second_one(stage, leader_fi
     launcher = stage.start(["timeout", "1h", *stage.program("saves('a'); idle('a')")])
     stage.pid("a")
     assert reap(launcher, grace=LONG, leader_first=leader_first).ok and stage.events("a") == ["TERM", "saved"]
+
+
+def test_such_a_launcher_waits_only_for_its_own_children(stage):
+    code = """
+        child() and (counts("sidecar"), idle("sidecar"))
+        child() and (idle("rank") if child() else (comm("pt_elastic"), idle("launcher")))
+        idle("root")
+    """
+    stage.start(code)
+    root, sidecar, *_ = stage.pids("root sidecar rank launcher")
+    assert pids(reap(root, grace=1, force=False).abandoned) == {sidecar}

@@ -228,9 +228,21 @@ def test_the_command_sees_the_callers_environment_and_needs_no_shebang(stage):
     assert stage.reaper("run", stage.folder / "script", "word", under=["env", "-i"]).stdout == "word\n"
 
 
-def test_a_detached_run_keeps_none_of_the_launchers_pipes(stage):
-    result = stage.run(["sh", "-c", f"{shlex.join(RUN)} --name x --detach -- sleep 1000 3>&1 9>&1 | cat"])
-    assert alive(int(result.stdout))
+def test_a_detached_run_can_log_to_a_descriptor(stage):
+    stage.run(
+        ["sh", "-c", f"{shlex.join(RUN)} --detach --log /dev/fd/3 -- echo hello 3>log"], cwd=stage.folder
+    )
+    until(lambda: not stage.newcomers())
+    assert (stage.folder / "log").read_text() == "hello\n"
+
+
+def test_a_stopped_worker_that_outlives_the_command_does_not_keep_run_waiting(stage):
+    run = stage.start(
+        [*RUN, "--grace", "0.1", "--", *stage.program("child() and (deaf(), idle('a')); wait_for('go')")]
+    )
+    assert stage.reaper("stop", "--pid", stage.pid("a"), "--grace", "0").returncode == 2
+    stage.tell("go")
+    assert run.wait(20) == 0 and not alive(stage.pid("a"))
 
 
 def test_the_terminal_is_restored_and_ctrl_z_cannot_freeze_a_save(stage):

@@ -105,10 +105,13 @@ def test_an_old_or_foreign_env_file_names_no_group(stage, state):
     assert stage.reaper("stop", "train").returncode == 0 and alive(stranger.pid)
 
 
-def test_a_recorded_group_is_stopped_although_the_pid_has_left_it(stage, state):
-    run = [stage.start(["sleep", "100"], start_new_session=True).pid for _ in range(2)]
-    record(state, *run)
-    assert stage.reaper("stop", "train").returncode == 0 and not living(run)
+def test_a_recorded_group_that_the_pid_is_not_in_is_only_named(stage, state):
+    run, other = (stage.start(["sleep", "100"], start_new_session=True).pid for _ in range(2))
+    record(state, run, other)
+    assert stage.reaper("stop", "train").returncode == 2 and living([run, other]) == [other]
+    stage.start("child() and (os.setsid(), idle('run')); idle('launcher')", start_new_session=True)
+    record(state, *stage.pids("run launcher"))
+    assert stage.reaper("stop", "train").returncode == 0 and alive(stage.pid("launcher"))
 
 
 def test_a_stranger_on_the_pid_lives_and_the_state_is_stale(stage, state):
@@ -256,7 +259,7 @@ def test_files_as_people_write_them_read_like_clean_ones(spelling):
         'A=; PGID=42\nB="\nPGID=7"',
     ):
         content = spelling.format(f"set -a\nCMD='python x.py PGID=3\n  --lr 1'\n{line}").encode()
-        assert state_format.parse_env(content + b"\nNOTE=caf\xe9") == {"PGID": "42"}
+        assert state_format.parse_env(content + b"\nNOTE=caf\xe9 was pgid=7 host=db") == {"PGID": "42"}
 
 
 WORDS = st.sampled_from(

@@ -188,6 +188,7 @@ def test_only_the_selected_users_paths_and_folders_go(stage, target):
     os.chown(target, NOBODY, NOBODY)
     assert reasons(stage.sweep("--path", target)["kept"]) == {str(target): f"it belongs to user {NOBODY}"}
     assert "another user's folder" in stage.sweep("--path", target, "--user", NOBODY)["kept"][0]["reason"]
+    assert "another user's folder" in stage.reaper("sweep", "--path", target, "--user", NOBODY).stderr
     assert (target / "roots" / "file").exists()
 
 

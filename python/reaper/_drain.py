@@ -15,14 +15,14 @@ from ._native import Process
 
 def drain(writers: Iterable[Process], guardian: Process) -> None:
     """The guardian has kept the owner's pipes from breaking so far. Other pipes may have no reader at all."""
-    held = set(guardian._descriptors().values())
-    pipes = {
+    held = {pipe: f"/proc/{guardian.pid}/fd/{fd}" for fd, pipe in guardian._descriptors().items()}
+    outputs = {
         pipe: f"/proc/{each.pid}/fd/{fd}"
         for each in writers
         for fd, pipe in each._descriptors().items()
         if fd in (1, 2)
     }
-    for pipe, path in pipes.items():
+    for pipe, path in (outputs | held).items():
         with suppress(OSError):
             if pipe.startswith("pipe:") and (pipe in held or _has_no_reader(path)):
                 Call("drain", partial(_discard, pipe, os.open(path, os.O_RDONLY)))

@@ -168,8 +168,9 @@ impl Tree {
 
     /// A `stop` of one worker does not count, even once that worker is all that is left.
     fn note_hold(&mut self) {
+        let found_root_free = self.signalled_at.is_none() && self.members.iter().any(|m| m.leads && !m.held);
         let mut job = self.members.iter().filter(|member| member.alive && member.role != Role::Last);
-        self.held |= std::mem::take(&mut self.new_hold) && job.all(|member| member.held);
+        self.held |= std::mem::take(&mut self.new_hold) && !found_root_free && job.all(|member| member.held);
     }
 
     /// Children that exist but cannot be identified, and so are never signalled.

@@ -2,7 +2,7 @@
 //!
 //! - while other members write to its standard input, and then for a moment, to read the rest;
 //! - under `leader_first`, while a leader lives;
-//! - if it would pass the signal on, and so give the others a second one;
+//! - while it has children to whom it would pass the signal on;
 //! - if it is the shell that holds a terminal, whose exit would hang up on the others.
 
 use super::{Fate, Member, Role, Tree};
@@ -109,20 +109,29 @@ impl Tree {
         let follows = |member: &Member| member.turn == Turn::Now && !member.goes_first(signal, leader_first);
         let followers: Vec<usize> =
             waiting.iter().copied().filter(|&at| follows(&self.members[at])).collect();
-        if !followers.is_empty() && self.a_leader_lives(proc, signal, leader_first)? {
-            followers.into_iter().for_each(|at| self.members[at].turn = Turn::AfterLeaders);
+        let a_leader_lives = !followers.is_empty()
+            && self.one_lives(proc, |member| member.goes_first(signal, leader_first))?;
+        for at in followers {
+            let (role, pid) = (self.members[at].role, self.members[at].process.pid);
+            let waits = if role == Role::Relay {
+                self.one_lives(proc, |member| member.process.ppid == pid)?
+            } else {
+                a_leader_lives
+            };
+            if waits {
+                self.members[at].turn = Turn::AfterLeaders;
+            }
         }
         Ok(waiting.into_iter().filter(|&at| self.members[at].turn == Turn::Now).collect())
     }
 
     /// A `tee` does not count, since it waits for the followers in its turn.
-    fn a_leader_lives(&mut self, proc: &Dir, signal: i32, leader_first: bool) -> Result<bool> {
+    fn one_lives(&mut self, proc: &Dir, among: impl Fn(&Member) -> bool) -> Result<bool> {
         for at in 0..self.members.len() {
             let member = &self.members[at];
             let stoppable =
                 matches!(member.fate, Fate::Untouched | Fate::Signalled) && member.role != Role::Last;
-            let leads =
-                stoppable && member.turn != Turn::AfterWriters && member.goes_first(signal, leader_first);
+            let leads = stoppable && member.turn != Turn::AfterWriters && among(member);
             if leads && self.outlasts(proc, at, Instant::now())? {
                 return Ok(true);
             }

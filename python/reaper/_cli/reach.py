@@ -66,7 +66,7 @@ class Reach:
         if process and _is_the_one(process, run):
             reach._take_process(process, run.pgid)
             if run.pgid and run.pgid != process.pgid:
-                reach._take_recorded_group(run, run.pgid)
+                reach._doubt_group(process, run.pgid)
         else:
             if process:
                 reach.notes.append(
@@ -102,6 +102,13 @@ class Reach:
             self._take_group(pgid, group)
         elif not run.mark and not _is_callers(pgid):
             self.doubtful = group
+
+    def _doubt_group(self, process: Process, pgid: int) -> None:
+        """A script that asks for the group before `setsid` has run records its own, which may hold other runs."""
+        if _is_callers(pgid) or any(each.pgid == pgid for each in ancestors(process)):
+            self.notes.append(f"group {pgid} is the launcher's, and is left alone")
+        else:
+            self.doubtful = _native.select(group=pgid)
 
     def _take_pipeline(self, process: Process, group: list[Process]) -> None:
         """The group is a launcher's, and may hold other runs."""

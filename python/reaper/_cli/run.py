@@ -63,6 +63,7 @@ def perform(arguments: argparse.Namespace) -> int:
     if files:
         files.make_folder()
     _open_standard_streams()
+    descriptor = within(_OPEN_TIME, f"opening {log}", lambda: os.open(log, _APPEND, 0o666)) if log else None
     launcher = _detach() if arguments.detach else None
 
     supervisor = Supervisor(arguments.grace)
@@ -70,9 +71,6 @@ def perform(arguments: argparse.Namespace) -> int:
         with files.locked() if files else nullcontext():
             if files:
                 _claim(files)
-            descriptor = (
-                within(_OPEN_TIME, f"opening {log}", lambda: os.open(log, _APPEND, 0o666)) if log else None
-            )
             try:
                 supervisor.start(command, descriptor)
             except OSError as error:
@@ -114,8 +112,7 @@ def _detach() -> int:
     os.setsid()
     with open(os.devnull) as null:
         os.dup2(null.fileno(), 0)
-    os.closerange(3, writer)  # Whoever reads the launcher's pipes must not wait for the run.
-    os.closerange(writer + 1, 1 << 20)
+    os.close(reader)
     return writer
 
 

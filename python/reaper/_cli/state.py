@@ -54,13 +54,9 @@ class Run:
         return self.boot not in (None, _records.place()[0])
 
     def refuse_if_foreign(self) -> None:
-        here = os.uname().nodename
+        here, host = os.uname().nodename.lower(), (self.host or "").lower()
         # A script may have written the short name, or the long one.
-        if (
-            self.host
-            and self.host not in (here, here.partition(".")[0])
-            and self.host.partition(".")[0] != here
-        ):
+        if host and host not in (here, here.partition(".")[0]) and host.partition(".")[0] != here:
             where = f"on host {self.host}"
         elif not self.before_this_boot and self.namespace not in (None, _records.place()[1]):
             where = "in another container (PID namespace)"

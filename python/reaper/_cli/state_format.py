@@ -12,7 +12,7 @@ _TOKEN = re.compile(
     r"""\#.*
     | (?P<name>[A-Za-z_]\w*) [ \t]* = (?:[ \t]+(?=["'\d-]))?
       (?: "(?P<double>(?:[^"\\]|\\.)*)" | '(?P<single>[^']*)' | (?P<bare>[^\s;]*) )
-    | [^\s;]+""",
+    | [^\s;]+ | [\n;]""",
     re.VERBOSE,
 )
 _LARGEST_PID = 1 << 22
@@ -47,20 +47,27 @@ def parse_pid(content: bytes) -> int | None:
 def parse_env(content: bytes) -> dict[str, str]:
     """The variables that matter here, unless they are empty. As in a shell, the last assignment counts."""
     text = "\n".join(_lines(content))
-    tokens = list(_TOKEN.finditer(text))
-    variables = {}
-    for token in tokens:
+    variables, any_assignment, in_prose = {}, False, False
+    for token in _TOKEN.finditer(text):
         name = (token["name"] or "").upper()
-        if name in ("PGID", "HOST", "HOSTNAME") or name.startswith("REAPER_"):
-            variables[name] = (token["double"] or token["single"] or token["bare"] or "").strip()
+        if token[0] in ("\n", ";"):
+            in_prose = False
+        elif not name:  # As in a shell, nothing after a plain word is an assignment.
+            in_prose |= token[0] not in ("declare", "export", "readonly", "-x")
+        elif not in_prose:
+            any_assignment = True
+            if name in ("PGID", "HOST", "HOSTNAME") or name.startswith("REAPER_"):
+                variables[name] = (token["double"] or token["single"] or token["bare"] or "").strip()
     if stray := re.search(r"^PGID[ \t:]+\d.*", text, re.IGNORECASE | re.MULTILINE):
         raise ValueError(f"write PGID=NUMBER, not {stray[0][:60]!r}")
-    if text and not any(token["name"] for token in tokens):
+    if text and not any_assignment:
         raise ValueError(f"expected KEY=VALUE, not {text.splitlines()[0][:60]!r}")
     return {name: value for name, value in variables.items() if value}
 
 
 def host(variables: dict[str, str]) -> str | None:
     """The node that a script has recorded. HOST is often only the address that a server listens on."""
-    name = variables.get("HOSTNAME") or variables.get("HOST")
-    return name if name and re.fullmatch(r"(?!localhost$)[A-Za-z][\w.-]*", name) else None
+    name = variables.get("HOSTNAME") or (
+        "" if "." in variables.get("HOST", "") else variables.get("HOST", "")
+    )
+    return name if re.fullmatch(r"(?i)(?!localhost\b)[a-z][\w.-]*", name) else None

@@ -28,7 +28,7 @@ reaper stop --pid 4242 --leader-first
 reaper stop --pid-file /run/trainer.pid --signal INT
 """
 _DEFAULT_GRACE = "600"
-_TOO_YOUNG = "in the group of the run, but too young to be surely its own"
+_DOUBT = "in the recorded group, but that may not be the same group any more"
 _MOST_LISTED = 50
 _KILL_WAIT = 30.0
 _SUPERVISOR_TIME = 1.0
@@ -116,11 +116,11 @@ def _climb(policy: Policy, reach: Reach) -> tuple[Report, int]:
         report, code = ladder.report, INTERRUPTED
     finally:
         progress.clear()
-    # The tag of an earlier `stop` has vouched for those that turned out to be members.
+    # The tree, or the tag of an earlier `stop`, has vouched for those that turned out to be members.
     reach.doubtful = [
         each for each in reach.doubtful if each.is_alive() and not members.tree.includes(each._identity)
     ]
-    report.abandoned += [Entry(each.comm, each.pid, _TOO_YOUNG) for each in reach.doubtful]
+    report.abandoned += [Entry(each.comm, each.pid, _DOUBT) for each in reach.doubtful]
     return report, code if report.abandoned else DONE
 
 

@@ -20,6 +20,7 @@ _TO_GROUP = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signa
 _TO_COMMAND = (signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)
 _LAST_WORDS = 0.1
 """How long a `tee` that has just lost its writer gets to finish by itself."""
+_RECENT = 2.0
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
@@ -38,8 +39,8 @@ class Supervisor(Reaper):
         with suppress(OSError), open("/proc/self/comm", "w") as comm:
             comm.write(SUPERVISOR)
         self._terminal = Terminal()
-        self._group_got: set[int] = set()
-        """The signals that the command's whole group has had, or may have."""
+        self._group_got: dict[int, Deadline] = {}
+        """The signals that the command's whole group has had, or may have, and for how long that counts."""
         self._signals, writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         for number in (*_TO_GROUP, *_TO_COMMAND, signal.SIGTERM, signal.SIGCONT, signal.SIGCHLD):
@@ -77,26 +78,24 @@ class Supervisor(Reaper):
                     if number == signal.SIGCONT:
                         self._terminal.resume(pid)
                     elif number in _TO_GROUP:
-                        self._group_got.add(number)
+                        self._group_got[number] = Deadline(_RECENT)
                         os.killpg(pid, number)
                     elif number in _TO_COMMAND:
                         os.kill(pid, number)
         self._terminal.take_back(pid)
-        self._let_leftovers_finish()
+        self._let_leftovers_finish(min(self._policy.grace, deadline.left))
         return False
 
-    def _let_leftovers_finish(self) -> None:
+    def _let_leftovers_finish(self, seconds: float) -> None:
         """A signal that ended a wrapper has probably reached its trainer too, which may now be saving."""
         members = gather(Members(look_only=True), [self.work])
         members.refresh()
         members.tree.wait(False, _LAST_WORDS)
-        numbers = self._group_got.intersection(_ENDING)
+        numbers = [number for number, recent in self._group_got.items() if number in _ENDING and recent.left]
         group = [each for each in members.tree.living() if each.pgid == self.popen.pid]
         saving = [each for each in group if any(map(each._handles, numbers))]
         # Any further signal, such as a second Ctrl-C, ends this wait.
-        Deadline(self._policy.grace).wait_until(
-            lambda: not any(each.is_alive() for each in saving) or self._is_urged()
-        )
+        Deadline(seconds).wait_until(lambda: not any(each.is_alive() for each in saving) or self._is_urged())
 
     def _is_urged(self) -> bool:
         return is_readable(self._signals) and bool(set(os.read(self._signals, 256)).intersection(_ENDING))
@@ -106,7 +105,8 @@ class Supervisor(Reaper):
         while event := os.waitid(os.P_ALL, 0, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
             stopped = event.si_code in (os.CLD_STOPPED, os.CLD_TRAPPED)
             if event.si_pid == self.popen.pid and not stopped:
-                self._group_got.add(event.si_status - (128 if event.si_code == os.CLD_EXITED else 0))
+                number = event.si_status - (128 if event.si_code == os.CLD_EXITED else 0)
+                self._group_got[number] = Deadline(_RECENT)
                 return True
             os.waitid(os.P_PID, event.si_pid, os.WNOHANG | (os.WSTOPPED if stopped else os.WEXITED))
             if event.si_pid == self.popen.pid:

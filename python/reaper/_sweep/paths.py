@@ -16,6 +16,7 @@ from .._roles import is_tracker
 from .._text import label
 from . import files, presets
 from .globs import checked_glob, fixed_part
+from .reasons import Doubt
 from .request import Request
 from .suspects import framework_processes
 
@@ -141,7 +142,7 @@ class Candidates:
         if "uid" in facts and any(uid not in (None, facts["uid"]) for uid in (request.uid, source.uid)):
             return f"it belongs to user {facts['uid']}"
         if facts["obstacle"]:
-            return str(facts["obstacle"])
+            return str(facts["obstacle"]) if source.known else Doubt(facts["obstacle"])
         if source.known and facts["precious"]:
             return f"it may hold logs, caches or code ({facts['precious']}); --path takes it"
         if (

@@ -131,6 +131,9 @@ class Sweep:
         report = self._report
         for line in report._spared_for(Doubt):
             warn(line)
+        for entry in report.kept:
+            if isinstance(entry.reason, Doubt) and entry.reason != NO_ANSWER:
+                warn(f"kept {entry}")
         if self._gpus.trouble:
             warn(self._gpus.trouble)
         for entry in report.errors:
