@@ -1,6 +1,6 @@
 """Random real trees, stopped at random moments beside bystanders, with pids being recycled fast.
 
-REAPER_TEARDOWNS=10000 makes the long run; use -s to see its counts.
+REAPER_TEARDOWNS=40000 makes the long run; use -s to see its counts.
 """
 
 import os
@@ -22,6 +22,7 @@ from stage import PROGRAMS, next_pid_is, until
 TEARDOWNS = int(os.environ.get("REAPER_TEARDOWNS", "300"))
 MEMBER = "/tmp/member"
 counts = Counter()
+forking = threading.Lock()  # A bystander that is being started must not catch hold of a job's pipe.
 
 
 class Job:
@@ -29,9 +30,10 @@ class Job:
 
     def __init__(self, start, alphabet):
         self.alphabet = alphabet
-        self.alive, held = os.pipe()
-        self.popen = start([MEMBER, "member"], stdin=subprocess.PIPE, pass_fds=[held], bufsize=0)
-        os.close(held)
+        with forking:
+            self.alive, held = os.pipe()
+            self.popen = start([MEMBER, "member"], stdin=subprocess.PIPE, pass_fds=[held], bufsize=0)
+            os.close(held)
 
     def order(self, letters):
         try:
@@ -58,9 +60,9 @@ class Bystanders:
     def churn(self):
         while self.running:
             next_pid_is(self.lowest)
-            self.living.append(
-                subprocess.Popen([MEMBER, "bystander"], start_new_session=counts["bystanders"] % 2)
-            )
+            with forking:
+                own_session = counts["bystanders"] % 2
+                self.living.append(subprocess.Popen([MEMBER, "bystander"], start_new_session=own_session))
             counts["bystanders"] += 1
             while len(self.living) > (12 if self.running else 0):
                 self.retire(self.living.popleft())

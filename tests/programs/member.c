@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static void report(int signal) { _exit(99); }
@@ -20,7 +21,9 @@ int main(int count, char **words) {
       case 'b': for (int i = 0; i < 4 && fork() > 0; i++); break;
       case 'd': if (fork() == 0 && (setsid(), fork())) _exit(0); break;
       case 's': setsid(); break;
-      case 'g': setpgid(0, 0); break;
+      // A parent that left its children in the bystanders' group would orphan that group by its exit,
+      // and the kernel signals all of an orphaned group that has a stopped member.
+      case 'g': if (waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT)) setpgid(0, 0); break;
       case 'e': execve("/proc/self/exe", words, no_environment); break;
       case 't': prctl(PR_SET_NAME, "a) b\n"), memset(words[0], 'x', strlen(words[0])); break;
       case 'z': raise(SIGSTOP); break;
