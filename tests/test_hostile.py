@@ -81,6 +81,34 @@ def test_a_hung_mount_under_or_above_a_swept_path_hangs_nothing(stage):
     assert "holds a mount point" in result["kept"][0]["reason"]
 
 
+@needs_fuse
+def test_remove_after_does_not_hang_on_a_hung_mount(stage):
+    _, mount = stage.wedge(1, "wedged", "--hang")
+    code = f"""
+        import pytest, reaper
+        with pytest.raises(TimeoutError, match="did not answer"):
+            reaper.Reaper().remove_after("{mount}/1/scratch")
+        idle("returned")
+    """
+    stage.start(code)
+    assert alive(stage.pid("returned"))
+
+
+def test_draining_without_a_thread_does_not_hold_up_the_ladder(stage):
+    """The refusal of a thread is faked: a process limit would keep the guardian from starting Python at all."""
+    code = """
+        import subprocess, threading, reaper
+        from reaper._drain import drain
+        def refuse_thread(_):
+            raise RuntimeError("can't start new thread")
+        job = subprocess.Popen(["sleep", "1000"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        job.stdout.close(); threading.Thread.start = refuse_thread
+        drain([reaper.Process(job.pid)], reaper.Process(job.pid))
+        assert reaper.reap(job).graceful
+    """
+    stage.check(code)
+
+
 def wrapped(setup):
     return lambda stage: stage.program(f"{setup}\nos.execv(sys.argv[1], sys.argv[1:])")
 

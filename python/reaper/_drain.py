@@ -6,10 +6,10 @@ import os
 import select
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
+from threading import Thread
 
 from . import _native
-from ._deadline import Call
 from ._native import Process
 
 
@@ -23,9 +23,10 @@ def drain(writers: Iterable[Process], guardian: Process) -> None:
         if fd in (1, 2)
     }
     for pipe, path in (outputs | held).items():
-        with suppress(OSError):
+        # With no thread to be had it is left undrained: done in place, it would keep the ladder from starting.
+        with suppress(OSError, RuntimeError):
             if pipe.startswith("pipe:") and (pipe in held or _has_no_reader(path)):
-                Call("drain", partial(_discard, pipe, os.open(path, os.O_RDONLY)))
+                Thread(target=_discard, args=(pipe, os.open(path, os.O_RDONLY)), daemon=True).start()
 
 
 def _has_no_reader(path: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from . import _native
-from ._deadline import Deadline, relay
+from ._deadline import Deadline, relay, within
 from ._report import Entry, Report
 from ._text import warn
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 SCRATCH = ("/tmp/", "/dev/shm/")
+_CHECK_TIME = 10.0
 NO_ANSWER = "its file system did not finish in time"
 LEAST_TIME = 2.0
 """What file operations are allowed even when `kill_wait` is shorter."""
@@ -51,8 +52,12 @@ def explain(error: OSError) -> str:
 
 
 def checked_path(path: str | os.PathLike[str]) -> str:
-    """An absolute path with no symlink before its last name."""
+    """An absolute path with no symlink before its last name. Raises TimeoutError on a hung file system."""
     text = os.fsdecode(path)
+    return within(_CHECK_TIME, f"the file system of {text}", lambda: _checked(text))
+
+
+def _checked(text: str) -> str:
     folder, name = os.path.split(text.rstrip("/"))
     plain = (
         os.path.realpath(text) if name in ("", ".", "..") else os.path.join(os.path.realpath(folder), name)
