@@ -1,9 +1,9 @@
 //! Reads chosen variables from other processes' environments.
 
 use crate::error::Result;
+use crate::guarded::{Lock, guarded_each};
 use crate::process::{Identity, Process};
 use crate::procfs::{Dir, words};
-use crate::workers::{Lock, guarded_each};
 use memchr::memmem;
 use std::collections::{HashMap, HashSet};
 
@@ -51,11 +51,11 @@ fn search_heap(dir: &Dir, prefix: &[u8]) -> Result<Option<Vec<u8>>> {
     let was_wiped = dir.read(c"environ")?.is_some_and(|text| !text.is_empty() && parse(&text, &[]).is_none());
     let heap = dir.read_records(c"maps")?.and_then(|maps| heap_range(&maps)).filter(|_| was_wiped);
     let (Some((start, end)), Some(memory)) = (heap, dir.file(c"mem")?) else { return Ok(None) };
-    let (mut chunk, mut values) = (vec![0; HEAP_CHUNK + LONGEST_ENTRY], HashSet::new());
+    let mut values = HashSet::new();
     for offset in (start..end.min(start.saturating_add(HEAP_SEARCHED))).step_by(HEAP_CHUNK) {
-        let Ok(size) = rustix::io::pread(&memory.0, &mut chunk, offset) else { break };
-        values.extend(memmem::find_iter(&chunk[..size], prefix).filter_map(|at| {
-            let rest = &chunk[at + prefix.len()..size];
+        let Ok(Some(chunk)) = memory.read_at(offset, HEAP_CHUNK + LONGEST_ENTRY) else { break };
+        values.extend(memmem::find_iter(&chunk, prefix).filter_map(|at| {
+            let rest = &chunk[at + prefix.len()..];
             crate::stat::number(&rest[..memchr::memchr(0, rest)?])
         }));
     }

@@ -1,10 +1,10 @@
 //! Which processes have a file open, mapped, or as their working directory.
 
 use crate::error::Result;
+use crate::guarded::{Lock, guarded_each};
 use crate::process::Process;
 use crate::procfs::{Dir, words};
 use crate::stat::number;
-use crate::workers::{Lock, guarded_each};
 use rustix::fs::{self, AtFlags, FileType, StatxFlags};
 use std::collections::HashMap;
 use std::sync::Arc;

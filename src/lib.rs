@@ -6,6 +6,7 @@
 pub mod environ;
 pub mod error;
 pub mod folder;
+pub mod guarded;
 pub mod handle;
 pub mod holders;
 pub mod limits;
@@ -16,5 +17,5 @@ pub mod procfs;
 mod python;
 pub mod scan;
 pub mod stat;
+mod threads;
 pub mod tree;
-pub mod workers;

@@ -36,16 +36,6 @@ impl Slot {
         }
     }
 
-    /// The soft limit, if the process is still there.
-    pub fn get(self, proc: &Dir, pid: Pid) -> Result<Option<u64>> {
-        match self.prlimit(pid, null()) {
-            Ok(limit) => Ok(Some(limit.rlim_cur)),
-            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
-            // Only its own user may ask a process, but anybody may read its file.
-            Err(_) => Ok(proc.read(format!("{pid}/limits"))?.and_then(|text| self.parse(&text))),
-        }
-    }
-
     pub fn parse(self, limits: &[u8]) -> Option<u64> {
         let label: &[u8] = match self {
             Self::Mark => b"Max file locks",
@@ -54,9 +44,9 @@ impl Slot {
         Some(number(words(line_value(limits, label)?).next()?).unwrap_or(UNLIMITED))
     }
 
-    /// Replaces the label by `change` of it, and returns what it replaced. A real limit is left
-    /// alone. The caller must check afterwards that `pid` was the process that it meant.
-    pub fn update(self, pid: Pid, change: impl Fn(u64) -> u64) -> Option<u64> {
+    /// Replaces the label by `change` of it. A real limit is left alone. The caller must check
+    /// afterwards that `pid` was the process that it meant.
+    pub fn update(self, pid: Pid, change: impl Fn(u64) -> u64) -> Option<Change> {
         let swap = |value| self.prlimit(pid, &libc::rlimit64 { rlim_cur: value, rlim_max: UNLIMITED }).ok();
         let seen = self.prlimit(pid, null()).ok()?;
         let real_limit = matches!(self, Self::Tag) && seen.rlim_cur < LABELS.start;
@@ -67,7 +57,7 @@ impl Slot {
         if old != seen.rlim_cur {
             swap(change(old))?; // Another ladder came in between.
         }
-        Some(old)
+        Some(Change { slot: self, pid, old, new: change(old) })
     }
 
     /// Labels this very process, and says whether it could.
@@ -75,22 +65,57 @@ impl Slot {
         if !process.holds_pid(proc)? {
             return Ok(false);
         }
-        let Some(old) = self.update(process.pid, |_| value) else { return Ok(false) };
+        let Some(change) = self.update(process.pid, |_| value) else { return Ok(false) };
         let same = process.holds_pid(proc)?;
         if !same {
-            self.take_back(process.pid, value, old);
+            change.take_back();
         }
         Ok(same)
     }
+}
 
-    /// Undoes an `update` to `ours` that may have reached a later holder of the pid.
-    pub fn take_back(self, pid: Pid, ours: u64, old: u64) {
-        self.update(pid, |now| if now == ours { old } else { now });
+#[derive(Clone, Copy)]
+pub struct Change {
+    slot: Slot,
+    pid: Pid,
+    pub old: u64,
+    new: u64,
+}
+
+impl Change {
+    /// Undoes it, as it may have reached a later holder of the pid.
+    pub fn take_back(self) {
+        self.slot.update(self.pid, |now| if now == self.new { self.old } else { now });
     }
 }
 
+/// The soft limits of a process. One that has gone has none.
+fn soft_limits<const N: usize>(proc: &Dir, pid: Pid, slots: [Slot; N]) -> Result<[u64; N]> {
+    let mut values = [UNLIMITED; N];
+    for (value, slot) in values.iter_mut().zip(slots) {
+        match slot.prlimit(pid, null()) {
+            Ok(limit) => *value = limit.rlim_cur,
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
+            // Only its own user may ask a process, but anybody may read its file.
+            Err(_) => {
+                let text = proc.read(format!("{pid}/limits"))?.unwrap_or_default();
+                return Ok(slots.map(|slot| slot.parse(&text).unwrap_or(UNLIMITED)));
+            }
+        }
+    }
+    Ok(values)
+}
+
+fn as_mark(value: u64) -> Option<u64> {
+    LABELS.contains(&value).then_some(value)
+}
+
 pub fn mark_of(proc: &Dir, pid: Pid) -> Result<Option<u64>> {
-    Ok(Slot::Mark.get(proc, pid)?.filter(|value| LABELS.contains(value)))
+    soft_limits(proc, pid, [Slot::Mark]).map(|[mark]| as_mark(mark))
+}
+
+pub fn labels_of(proc: &Dir, pid: Pid) -> Result<(Option<u64>, Option<Tag>)> {
+    soft_limits(proc, pid, [Slot::Mark, Slot::Tag]).map(|[mark, tag]| (as_mark(mark), Tag::decode(tag)))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -129,6 +154,6 @@ impl Tag {
     }
 
     pub fn of(proc: &Dir, pid: Pid) -> Result<Option<Self>> {
-        Ok(Slot::Tag.get(proc, pid)?.and_then(Self::decode))
+        soft_limits(proc, pid, [Slot::Tag]).map(|[tag]| Self::decode(tag))
     }
 }

@@ -48,6 +48,11 @@ pub fn exists(pid: Pid) -> bool {
     session_of(pid).is_some()
 }
 
+/// Whether the pid is held by a process that `/proc` does not show (`hidepid`).
+pub fn is_hidden(proc: &Dir, pid: Pid) -> bool {
+    exists(pid) && proc.status(format!("{pid}/stat")).is_none()
+}
+
 pub fn session_of(pid: Pid) -> Option<Pid> {
     // SAFETY: takes and returns plain numbers. (rustix cannot express session 0, which containers have.)
     Some(unsafe { libc::getsid(pid) }).filter(|&sid| sid >= 0)

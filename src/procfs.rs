@@ -17,7 +17,7 @@ pub type Pid = i32;
 pub struct Dir(OwnedFd);
 
 /// An open file under `/proc`.
-pub struct File(pub OwnedFd);
+pub struct File(OwnedFd);
 
 fn unless_gone<T>(result: rustix::io::Result<T>) -> Result<Option<T>> {
     match result {
@@ -122,6 +122,12 @@ impl Dir {
 }
 
 impl File {
+    /// At most `size` bytes, from one read.
+    pub fn read_at(&self, offset: u64, size: usize) -> Result<Option<Vec<u8>>> {
+        let mut text = vec![0; size];
+        Ok(unless_gone(rustix::io::pread(&self.0, &mut text, offset))?.map(|count| text[..count].to_vec()))
+    }
+
     /// Reads from the start, however often it is called.
     pub fn read(&self, until_empty_read: bool) -> Result<Option<Vec<u8>>> {
         let mut text = Vec::with_capacity(1000);
@@ -140,8 +146,12 @@ impl File {
     }
 }
 
-pub fn pid(text: &[u8]) -> Option<Pid> {
+fn pid(text: &[u8]) -> Option<Pid> {
     number(text)?.try_into().ok()
+}
+
+pub fn pids(text: &[u8]) -> impl Iterator<Item = Pid> {
+    words(text).filter_map(pid)
 }
 
 /// What follows `label` on the first line that starts with it, without the blanks around it.

@@ -1,11 +1,11 @@
 //! Looks through all of the node's processes, reading only what the question needs.
 
 use crate::error::Result;
+use crate::guarded::{LIMIT, Lock, guarded, guarded_each};
 use crate::limits::mark_of;
 use crate::pattern::Patterns;
 use crate::process::{Process, group_of, session_of};
 use crate::procfs::{Dir, Pid};
-use crate::workers::{LIMIT, Lock, guarded, guarded_each};
 use rustix::path::DecInt;
 use std::collections::HashMap;
 

@@ -19,7 +19,7 @@ pub struct Stat {
     /// Bit `n - 1` is set when signal `n` is blocked or ignored.
     pub deaf_to: u64,
     /// Bit `n - 1` is set when signal `n` has a handler.
-    pub handles: u64,
+    pub handled: u64,
     /// False for a thread other than the main one, which `/proc` also answers for.
     pub is_process: bool,
 }
@@ -47,9 +47,13 @@ impl Stat {
             start: number(field(22))?,
             rss_pages: number(field(24))?,
             deaf_to: number(field(32))? | number(field(33))?,
-            handles: number(field(34))?,
+            handled: number(field(34))?,
             is_process: field(38) != b"-1",
         })
+    }
+
+    pub fn handles(&self, signal: i32) -> bool {
+        (1..=64).contains(&signal) && self.handled >> (signal - 1) & 1 == 1
     }
 
     pub fn main_thread_exited(&self) -> bool {

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 from stage import IN_SANDBOX, ROOT, Stage
@@ -55,3 +56,23 @@ def stage(monkeypatch):
     if IN_SANDBOX:
         for records in Path("/tmp").glob(".reaper-*"):
             shutil.rmtree(records)
+
+
+@pytest.fixture(scope="session")
+def crowd():
+    """Starts a daemon of many idle processes in one of the benchmark's shapes, and returns its root."""
+    subprocess.run(
+        ["cc", "-O2", "-w", "-static", "-pthread", "-o", "/tmp/crowd", ROOT / "benches/native.c"], check=True
+    )
+
+    def start(shape, count, *words):
+        limits = (
+            Path("/proc/sys/kernel/pid_max").read_text(),
+            Path("/proc/sys/kernel/threads-max").read_text(),
+        )
+        own_limit = psutil.Process().rlimit(psutil.RLIMIT_NPROC)[0]
+        if count + 4000 > min(*map(int, limits), own_limit if own_limit > 0 else 1 << 30):
+            pytest.skip(f"this node has no room for {count} processes")
+        return int(subprocess.check_output(["/tmp/crowd", "crowd", shape, str(count), *words]))
+
+    return start

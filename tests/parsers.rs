@@ -45,13 +45,13 @@ proptest! {
         let stat = Stat::parse(&stat_line(&comm, ppid, start)).unwrap();
         prop_assert_eq!((stat.pid, stat.comm, stat.state, stat.ppid, stat.start), (42, comm, b'S', ppid, start));
         prop_assert_eq!((stat.pgid, stat.sid, stat.threads, stat.rss_pages), (7, 8, 3, 55));
-        prop_assert_eq!((stat.deaf_to, stat.handles, stat.is_process), (16386, 512, true));
+        prop_assert_eq!((stat.deaf_to, stat.handled, stat.is_process), (16386, 512, true));
     }
 
     #[test]
     fn damaged_files_give_sane_values_or_none(text in prop_oneof![vec(any::<u8>(), 0..200), mutated()]) {
         prop_assert!(Stat::parse(&text).is_none_or(|stat| stat.pid >= 0 && stat.ppid >= 0 && stat.sid >= 0));
-        prop_assert!(procfs::words(&text).filter_map(procfs::pid).all(|pid| pid >= 0));
+        prop_assert!(procfs::pids(&text).all(|pid| pid >= 0));
         prop_assert!(Slot::Mark.parse(&text).is_none() || procfs::line_value(&text, b"Max file locks").is_some());
         prop_assert!(environ::parse(&text, &[b"A".to_vec()]).is_none_or(|values| values.len() == 1));
         prop_assert!(Wanted::default().mapped(&text).is_empty());

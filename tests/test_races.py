@@ -109,7 +109,11 @@ class Node(RuleBasedStateMachine):
 
 
 @pytest.mark.timeout(120 + TEARDOWNS / 10)
-def test_no_member_survives_and_no_bystander_is_signalled(stage):
+@pytest.mark.parametrize("strangers", [0, 300])
+def test_no_member_survives_and_no_bystander_is_signalled(stage, crowd, strangers):
+    """With enough strangers under PID 1, ladders list its children from a bookmark."""
+    counts.clear()
+    crowd("orphans", strangers + 1)
     subprocess.run(["cc", "-O1", "-w", "-o", MEMBER, PROGRAMS / "member.c"], check=True)
     me, last_pid = psutil.Process(), int(Path("/proc/sys/kernel/ns_last_pid").read_text())
     descriptors, threads = me.num_fds(), me.num_threads()
@@ -128,4 +132,6 @@ def test_no_member_survives_and_no_bystander_is_signalled(stage):
         {"leaked descriptors": me.num_fds() - descriptors, "leaked threads": me.num_threads() - threads}
     )
     print(dict(counts))
-    assert counts["wrong victims"] == counts["leaked descriptors"] == 0 and stage.newcomers() == []
+    assert (
+        counts["wrong victims"] == counts["leaked descriptors"] == 0 and len(stage.newcomers()) == strangers
+    )

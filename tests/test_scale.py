@@ -1,32 +1,11 @@
 """Very many victims, and extreme shapes, with few descriptors."""
 
 import json
-import subprocess
-from pathlib import Path
 
 import psutil
 import pytest
 from reaper import descendants, reap
-from stage import ROOT, until
-
-
-@pytest.fixture(scope="module")
-def crowd():
-    subprocess.run(
-        ["cc", "-O2", "-w", "-static", "-pthread", "-o", "/tmp/crowd", ROOT / "benches/native.c"], check=True
-    )
-
-    def start(shape, count, *words):
-        limits = (
-            Path("/proc/sys/kernel/pid_max").read_text(),
-            Path("/proc/sys/kernel/threads-max").read_text(),
-        )
-        own_limit = psutil.Process().rlimit(psutil.RLIMIT_NPROC)[0]
-        if count + 4000 > min(*map(int, limits), own_limit if own_limit > 0 else 1 << 30):
-            pytest.skip(f"this node has no room for {count} processes")
-        return int(subprocess.check_output(["/tmp/crowd", "crowd", shape, str(count), *words]))
-
-    return start
+from stage import until
 
 
 @pytest.mark.parametrize(("shape", "count"), [("tree", 25_000), ("deep", 2000), ("flat", 20_001)])

@@ -4,7 +4,7 @@ use super::{all_bytes, duration, text};
 use crate::error::{Error, Result};
 use crate::limits::{Slot, UNLIMITED, mark_of};
 use crate::pattern::{Patterns, arguments};
-use crate::process::{Process, exists, ticks_now};
+use crate::process::{Process, is_hidden, ticks_now};
 use crate::procfs::{Dir, Pid};
 use crate::scan::Filter;
 use crate::tree::Streams;
@@ -71,12 +71,10 @@ impl PyProcess {
         match Process::read(&proc, pid)? {
             Some(process) if process.is_process => Ok(process.into()),
             Some(_) => Err(PyValueError::new_err(format!("{pid} is the id of a thread, not of a process"))),
-            None if exists(pid) && proc.status(format!("{pid}/stat")).is_none() => {
-                Err(PyPermissionError::new_err((
-                    libc::EPERM,
-                    format!("no permission: /proc hides process {pid}"),
-                )))
-            }
+            None if is_hidden(&proc, pid) => Err(PyPermissionError::new_err((
+                libc::EPERM,
+                format!("no permission: /proc hides process {pid}"),
+            ))),
             None => Err(PyProcessLookupError::new_err((libc::ESRCH, format!("there is no process {pid}")))),
         }
     }
@@ -155,8 +153,8 @@ impl PyProcess {
         Ok(Self::raw_cmdline(this)?.is_none())
     }
 
-    fn _handles(&self, signal: u32) -> bool {
-        self.process.handles.checked_shr(signal.wrapping_sub(1)).is_some_and(|bits| bits & 1 == 1)
+    fn _handles(&self, signal: i32) -> bool {
+        self.process.handles(signal)
     }
 
     fn is_alive(&self, py: Python) -> PyResult<bool> {

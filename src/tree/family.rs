@@ -2,8 +2,8 @@
 
 use crate::error::Result;
 use crate::process::{Process, own_pid};
-use crate::procfs::{Dir, Pid, pid, words};
-use std::collections::HashMap;
+use crate::procfs::{Dir, File, Pid, pids};
+use foldhash::HashMap;
 
 #[derive(Default)]
 pub enum Family {
@@ -19,7 +19,7 @@ impl Family {
     pub fn new(proc: &Dir) -> Self {
         match proc.status(format!("self/task/{}/children", own_pid())) {
             Some(_) => Self::Files,
-            None => Self::Table(HashMap::new()),
+            None => Self::Table(HashMap::default()),
         }
     }
 
@@ -37,18 +37,36 @@ impl Family {
 
     /// The children of the process pinned by `dir`, or `None` if it has been collected.
     pub fn children(&self, parent: &Process, dir: &Dir) -> Result<Option<Vec<Pid>>> {
-        if let Self::Table(children) = self {
-            return Ok(dir.status(c"stat").map(|_| children.get(&parent.pid).cloned().unwrap_or_default()));
-        }
-        let threads =
-            if parent.threads > 1 { dir.numbers("task")?.unwrap_or_default() } else { vec![parent.pid] };
-        let mut children = None;
-        // An exiting thread hands its children to the main thread, which is therefore read last.
-        for tid in threads.iter().rev() {
-            if let Some(text) = dir.read_records(format!("task/{tid}/children"))? {
-                children.get_or_insert_with(Vec::new).extend(words(&text).filter_map(pid));
+        match self {
+            Self::Files => read_children(parent, dir, |_, file| listed(file)),
+            Self::Table(children) => {
+                Ok(dir.status(c"stat").map(|_| children.get(&parent.pid).cloned().unwrap_or_default()))
             }
         }
-        Ok(children)
     }
+}
+
+/// Joins what `read` makes of each thread's id and `children` file.
+pub fn read_children(
+    parent: &Process,
+    dir: &Dir,
+    mut read: impl FnMut(Pid, &File) -> Result<Option<Vec<Pid>>>,
+) -> Result<Option<Vec<Pid>>> {
+    let threads =
+        if parent.threads > 1 { dir.numbers("task")?.unwrap_or_default() } else { vec![parent.pid] };
+    let mut children = None;
+    // An exiting thread hands its children to the main thread, which is therefore read last.
+    for &tid in threads.iter().rev() {
+        if let Some(file) = dir.file(format!("task/{tid}/children"))?
+            && let Some(pids) = read(tid, &file)?
+        {
+            children.get_or_insert_with(Vec::new).extend(pids);
+        }
+    }
+    Ok(children)
+}
+
+/// All of a `children` file.
+pub fn listed(file: &File) -> Result<Option<Vec<Pid>>> {
+    Ok(file.read(true)?.map(|text| pids(&text).collect()))
 }

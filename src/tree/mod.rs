@@ -1,24 +1,28 @@
 //! The members of a job, followed from the first look at them until the last has gone.
 //!
-//! `walk` finds them from their parents, `orphans` finds those whose parents have died, `order` says
+//! `walk` finds them from their parents, and `orphans` finds those whose parents have died. `order` says
 //! whose turn it is for the graceful signal, and `stop` signals and waits. The tree decides nothing
 //! about a process that may be special: it hands it to the caller, who adds it or spares it.
 
+mod adopters;
 mod family;
 mod order;
 mod orphans;
+mod sighting;
 mod stop;
+mod streams;
+mod ties;
 mod walk;
 
-pub use order::Streams;
+pub use streams::Streams;
 
 use crate::error::Result;
 use crate::limits::Tag;
 use crate::process::{Process, lineage, own_pid};
 use crate::procfs::{Dir, Pid};
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
+use sighting::Lead;
 use std::time::Instant;
-use walk::Lead;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
@@ -73,6 +77,8 @@ pub enum Judged {
 #[derive(Default)]
 pub struct Tree {
     judged: Judged,
+    /// It is no job: it only lists a subtree, which may hold the caller or start at PID 1.
+    only_descends: bool,
     /// What members are tagged with. A tree without it only looks.
     tag: Option<Tag>,
     /// The caller's own receipt. What the caller starts inherits it, without having been signalled.
@@ -95,7 +101,9 @@ pub struct Tree {
 
     leads: Vec<Lead>,
     family: family::Family,
-    orphans: orphans::Search,
+    claims: ties::Claims,
+    adopters: adopters::Adopters,
+    search: orphans::Search,
     /// When the first graceful signals had been sent, in clock ticks.
     signalled_at: Option<u64>,
     /// Set by the forced step: a new member is stopped the moment it is seen.
@@ -125,7 +133,7 @@ impl Tree {
     /// Queues a root, or a process that `explore` asked about. The next `explore` takes it in.
     pub fn add(&mut self, process: Process, role: Role, root: bool) -> Result<()> {
         if root {
-            self.orphans.watch_ancestors_of(&Dir::proc()?, &process)?;
+            self.adopters.add_ancestors_of(&Dir::proc()?, &process)?;
         }
         self.leads.push(Lead::Added { process, role, root });
         Ok(())
@@ -157,13 +165,9 @@ impl Tree {
         self.living_member(pid).is_some()
     }
 
-    pub fn is_spared(&self, process: &Process) -> bool {
-        self.spared.get(&process.pid).is_some_and(|spared| spared.is(process))
-    }
-
     fn is_kept_out(&self, process: &Process) -> bool {
-        let shielded = self.shielded.get(&process.pid).is_some_and(|shielded| shielded.is(process));
-        shielded || self.is_spared(process) || process.pid == 1 || process.kernel_thread
+        let among = |kept: &HashMap<Pid, Process>| kept.get(&process.pid).is_some_and(|it| it.is(process));
+        among(&self.shielded) || among(&self.spared) || process.pid == 1 || process.kernel_thread
     }
 
     /// A `stop` of one worker does not count, even once that worker is all that is left.
@@ -198,14 +202,9 @@ impl Tree {
 /// The living descendants of `root`, parents before children.
 pub fn descendants(root: Process) -> Result<Vec<Process>> {
     let proc = Dir::checked_proc()?;
-    let mut tree = Tree { family: family::Family::new(&proc), ..Tree::default() };
-    let root_pid = root.pid;
+    let mut tree = Tree { only_descends: true, family: family::Family::new(&proc), ..Tree::default() };
     tree.leads.push(Lead::Added { process: root, role: Role::Ordinary, root: true });
     tree.walk(&proc)?;
-    Ok(tree
-        .members
-        .into_iter()
-        .filter(|member| member.alive && member.process.pid != root_pid)
-        .map(|m| m.process)
-        .collect())
+    let below = tree.members.into_iter().skip(1);
+    Ok(below.filter(|member| member.alive).map(|member| member.process).collect())
 }

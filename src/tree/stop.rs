@@ -3,11 +3,11 @@
 use super::order::Turn;
 use super::{Fate, Lead, Member, Role, Tree};
 use crate::error::Result;
+use crate::guarded::{Lock, guarded, listing};
 use crate::handle::{Delivery, Handle, send};
 use crate::limits::{Slot, Tag, UNLIMITED};
 use crate::process::{Process, ticks_now};
 use crate::procfs::Dir;
-use crate::workers::{Lock, guarded, listing};
 use std::time::{Duration, Instant};
 
 /// From this many pages of memory on, helping a process to free them saves more than a thread costs.
@@ -82,13 +82,13 @@ impl Tree {
         let pid = member.process.pid;
         let ours = Tag { receipt: Some((signal, pid)), ..self.tag.unwrap_or_default() };
         // The exchange is atomic, so of two ladders only one finds no receipt.
-        let old = Slot::Tag.update(pid, |old| ours.over(old).encode());
-        let receipt = old.and_then(Tag::decode).and_then(|tag| tag.receipt);
+        let change = Slot::Tag.update(pid, |old| ours.over(old).encode());
+        let receipt = change.and_then(|change| Tag::decode(change.old)?.receipt);
         let had_it = receipt.is_some_and(|(sent, _)| sent == signal) && receipt != self.own_receipt;
         let delivery = handle.send(if had_it { 0 } else { signal });
-        match (delivery, old) {
+        match (delivery, change) {
             (Delivery::Sent, _) => drop(handle.send(libc::SIGCONT)),
-            (_, Some(old)) => Slot::Tag.take_back(pid, ours.over(old).encode(), old),
+            (_, Some(change)) => change.take_back(),
             _ => {}
         }
         Ok(delivery)

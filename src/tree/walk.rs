@@ -1,65 +1,21 @@
-//! Follows parents to their children, a generation at a time.
-//!
-//! A member is tagged before its children are listed. So each child is either in that list or born
-//! with the tag, by which `orphans` finds it wherever it goes.
+//! Follows parents to their children, a generation at a time, and records the members.
 
-use super::{Fate, Judged, Member, Role, Streams, Tree};
+use super::sighting::{Finding, Lead, Sighting};
+use super::{Fate, Member, Role, Tree};
 use crate::error::Result;
-use crate::handle::send;
-use crate::limits::{Slot, Tag, mark_of};
-use crate::process::{Process, exists, ticks_now};
-use crate::procfs::{Dir, Pid};
-use crate::workers::spread;
-use std::collections::HashMap;
+use crate::limits::Tag;
+use crate::process::Process;
+use crate::procfs::Dir;
+use crate::threads::spread;
+use foldhash::HashMap;
 
 /// How often one walk lists a member's children again because one of them vanished.
 const MOST_RELISTINGS: u32 = 8;
-const INT_AND_TERM: u64 = 1 << (libc::SIGINT - 1) | 1 << (libc::SIGTERM - 1);
-
-/// A reason to look at a process.
-pub enum Lead {
-    Added {
-        process: Process,
-        role: Role,
-        root: bool,
-    },
-    Orphan(Process),
-    Child {
-        pid: Pid,
-        parent: usize,
-        listed_at: u64,
-    },
-    /// A child that was identified while it still had its parent.
-    Claimed {
-        process: Process,
-        parent: usize,
-    },
-    Member(usize),
-}
-
-enum Finding {
-    Nothing,
-    Gone,
-    Hidden(Pid),
-    Undecided(Process),
-    Seen(Box<Sighting>),
-}
-
-struct Sighting {
-    process: Process,
-    children: Vec<Pid>,
-    listed_at: u64,
-    /// The tag that it came with.
-    tag: Option<Tag>,
-    tagged: bool,
-    mark: Option<u64>,
-    streams: Streams,
-}
 
 impl Tree {
     /// Starts another pass over the tree; `explore` makes it.
     pub fn rescan(&mut self) {
-        self.orphans.start_pass(&self.members);
+        self.restart_search();
         self.leads.extend((0..self.members.len()).filter(|&at| self.members[at].alive).map(Lead::Member));
     }
 
@@ -68,11 +24,10 @@ impl Tree {
     pub fn explore(&mut self) -> Result<Vec<Process>> {
         let proc = Dir::proc()?;
         loop {
-            let undecided = self.walk(&proc)?;
-            if !undecided.is_empty() {
-                return Ok(undecided);
+            let mut undecided = self.walk(&proc)?;
+            if undecided.is_empty() {
+                undecided = self.find_orphans(&proc)?;
             }
-            let undecided = self.find_orphans(&proc)?;
             if !undecided.is_empty() {
                 return Ok(undecided);
             }
@@ -85,14 +40,14 @@ impl Tree {
 
     /// Follows the leads as far as they go without a decision.
     pub(super) fn walk(&mut self, proc: &Dir) -> Result<Vec<Process>> {
-        let mut undecided = HashMap::new();
-        let mut relistings: HashMap<usize, u32> = HashMap::new();
+        let mut undecided = HashMap::default();
+        let mut relistings: HashMap<usize, u32> = HashMap::default();
         if !self.leads.is_empty() {
             self.family.refresh(proc)?;
         }
         while !self.leads.is_empty() {
             let leads = std::mem::take(&mut self.leads);
-            let findings = match spread(&leads, |lead| self.follow(proc, lead)) {
+            let findings = match spread(proc, &leads, |proc, lead| self.follow(proc, lead)) {
                 Ok(findings) => findings,
                 Err(error) => {
                     self.leads = leads;
@@ -135,137 +90,20 @@ impl Tree {
         Ok(undecided)
     }
 
-    fn follow(&self, proc: &Dir, lead: &Lead) -> Result<Finding> {
-        let pinned = match lead {
-            Lead::Added { process, .. } | Lead::Claimed { process, .. } | Lead::Orphan(process) => {
-                process.repin(proc)?
-            }
-            &Lead::Member(at) => self.members[at].process.repin(proc)?,
-            &Lead::Child { pid, .. } => Process::pin(proc, pid)?,
-        };
-        let Some((process, dir)) = pinned else {
-            return Ok(match *lead {
-                Lead::Child { pid, .. } if exists(pid) && proc.status(format!("{pid}/stat")).is_none() => {
-                    Finding::Hidden(pid)
-                }
-                _ => Finding::Gone,
-            });
-        };
-        // Only `descendants`, which shields nobody, may look through PID 1.
-        if !self.shielded.is_empty() && self.is_kept_out(&process) {
-            return Ok(Finding::Nothing);
-        }
-        let new = self.place_of(&process).is_none();
-        if let &Lead::Child { parent, listed_at, .. } = lead {
-            // One that is older than the list held its pid when the list was made. A younger one may be
-            // a stranger on that pid, unless it still has the parent.
-            let parent = &self.members[parent].process;
-            if process.start >= listed_at && !(process.ppid == parent.pid && parent.holds_pid(proc)?) {
-                return Ok(Finding::Gone);
-            }
-        }
-        if matches!(lead, Lead::Child { .. } | Lead::Claimed { .. }) {
-            if !new {
-                return Ok(Finding::Nothing);
-            }
-            if self.needs_decision(&process) {
-                return Ok(Finding::Undecided(process));
-            }
-        }
-        let finding = self.take_in(proc, process, &dir, new)?;
-        if self.forcing
-            && new
-            && let Finding::Seen(sighting) = &finding
-        {
-            self.halt(proc, lead, &sighting.process)?;
-        }
-        Ok(finding)
-    }
-
-    pub(super) fn needs_decision(&self, process: &Process) -> bool {
-        !process.is_dead()
-            && match &self.judged {
-                Judged::None => false,
-                Judged::Notable(names) => {
-                    process.deaf_to & INT_AND_TERM == INT_AND_TERM
-                        || names.iter().any(|name| process.comm.starts_with(name))
-                }
-                Judged::All => true,
-            }
-    }
-
-    fn take_in(&self, proc: &Dir, process: Process, dir: &Dir, new: bool) -> Result<Finding> {
-        let pid = process.pid;
-        let (mut tag, mut replaced, mut mark, mut streams) = (None, None, None, Streams::default());
-        if let Some(ours) = self.tag {
-            if new {
-                replaced = Slot::Tag
-                    .update(pid, |old| ours.over(old).encode())
-                    .map(|old| (ours.over(old).encode(), old));
-                streams = self.living_member(process.ppid).map_or_else(
-                    || Streams::stdin_of(dir),
-                    |parent| Streams::stdin_of_child(parent, pid, dir),
-                );
-            }
-            tag = replaced.map_or_else(|| Tag::of(proc, pid), |(_, old)| Ok(Tag::decode(old)))?;
-        }
-        if new && !self.shielded.is_empty() {
-            mark = mark_of(proc, pid)?;
-        }
-        let listed_at = ticks_now();
-        // This read is pinned, so it also proves that the calls by pid above reached the right process.
-        let Some(children) = self.family.children(&process, dir)? else {
-            if let Some((ours, old)) = replaced {
-                Slot::Tag.take_back(pid, ours, old);
-            }
-            return Ok(Finding::Gone);
-        };
-        let tagged = replaced.is_some();
-        Ok(Finding::Seen(Box::new(Sighting { process, children, listed_at, tag, tagged, mark, streams })))
-    }
-
-    /// Keeps a member that appeared during the forced step from starting more.
-    fn halt(&self, proc: &Dir, lead: &Lead, process: &Process) -> Result<()> {
-        // Stopped, a fork bomb fills its own process limit, whereas each kill would make it room. But
-        // only SIGKILL aborts a fork in progress, which is all that an orphan on the run ever does.
-        let signal = match *lead {
-            _ if self.role_of(lead) == Role::Last => return Ok(()),
-            Lead::Child { .. } => libc::SIGSTOP,
-            _ => libc::SIGKILL,
-        };
-        send(proc, process, signal).map(drop)
-    }
-
-    fn role_of(&self, lead: &Lead) -> Role {
-        match *lead {
-            Lead::Added { role, .. } => role,
-            Lead::Child { parent, .. } | Lead::Claimed { parent, .. }
-                if self.members[parent].role == Role::Last =>
-            {
-                Role::Last
-            }
-            _ => Role::Ordinary,
-        }
-    }
-
     /// Returns the member's place.
     fn record(&mut self, lead: &Lead, sighting: Sighting) -> usize {
         let Sighting { process, tag, tagged, mark, streams, .. } = sighting;
+        let (place, alive) = (self.place_of(&process), !process.is_dead());
         let held = tag.is_some_and(|tag| tag.held);
-        self.new_hold |= held && self.place_of(&process).is_none_or(|at| !self.members[at].held);
-        let alive = !process.is_dead();
-        if let Some(at) = self.place_of(&process) {
+        self.new_hold |= held && place.is_none_or(|at| !self.members[at].held);
+        if let Some(at) = place {
             self.members[at].alive &= alive;
             self.members[at].held = held;
             self.members[at].process = process;
             return at;
         }
         let parent = self.living_member(process.ppid);
-        let role = if parent.is_some_and(|parent| parent.role == Role::Last) {
-            Role::Last
-        } else {
-            self.role_of(lead)
-        };
+        let role = parent.map(|it| it.role).filter(|&role| role == Role::Last).unwrap_or(self.role_of(lead));
         let leads = matches!(lead, Lead::Added { root: true, .. })
             || parent.is_some_and(|p| p.leads && matches!(p.role, Role::Shell | Role::Relay));
         let fate = match alive {
@@ -273,19 +111,11 @@ impl Tree {
             true if self.born_late(&process, tag, tagged) => Fate::Late,
             true => Fate::Untouched,
         };
-        self.orphans.note_member(&process, mark, &self.shielded);
+        self.claims.note_mark(mark);
+        self.claims.note_member(&process, &self.shielded);
         self.by_pid.insert(process.pid, self.members.len());
-        self.members.push(Member {
-            process,
-            role,
-            fate,
-            alive,
-            leads,
-            tagged,
-            held,
-            streams,
-            turn: Default::default(),
-        });
+        let turn = Default::default();
+        self.members.push(Member { process, role, fate, alive, leads, tagged, held, streams, turn });
         self.members.len() - 1
     }
 

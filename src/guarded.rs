@@ -1,4 +1,4 @@
-//! Threads for reading `/proc`. They are started for each call, because a pool would not survive `fork`.
+//! Reads that may never return.
 //!
 //! A process that is wedged in the kernel blocks for ever whoever reads its memory, and nothing
 //! can interrupt such a read. So `guarded` leaves those reads to threads that it can walk away from.
@@ -7,8 +7,9 @@ use crate::error::{Error, Result};
 use crate::process::own_pid;
 use crate::procfs::{Dir, Pid};
 use crate::stat::Stat;
+use crate::threads::{MOST_THREADS, go_private, threads_for};
 use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -19,9 +20,6 @@ const STALL: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_millis(400);
 /// So is one that is still running after this long.
 pub const LIMIT: Duration = Duration::from_secs(5);
-/// Fewer items than this for each thread do not pay for starting it.
-const ITEMS_PER_THREAD: usize = 48;
-const MOST_THREADS: usize = 8;
 
 /// What a read can block on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -79,14 +77,6 @@ fn stranded() -> &'static Stranded {
     }
 }
 
-fn threads_for(items: usize) -> usize {
-    if items < 2 * ITEMS_PER_THREAD {
-        return 1;
-    }
-    let cores = rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count() as usize);
-    (items / ITEMS_PER_THREAD).min(cores).min(MOST_THREADS)
-}
-
 struct Task<T> {
     item: T,
     since: Instant,
@@ -113,11 +103,7 @@ struct Crew<T, R> {
 
 impl<T: Item, R: Send + 'static> Crew<T, R> {
     fn serve(&self, slot: usize) -> Result<()> {
-        // With a descriptor table of its own, a thread contends with no other, and one that gets stuck
-        // keeps no descriptor in the program (Linux 5.9).
-        // SAFETY: this thread only ever uses descriptors that it opens below; `work` captures none.
-        unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
-        let proc = Dir::proc()?;
+        let proc = go_private()?;
         let tid = rustix::thread::gettid().as_raw_nonzero().get();
         let mut board = lock(&self.board);
         loop {
@@ -279,29 +265,4 @@ pub fn listing<T>(items: Vec<T>) -> impl FnOnce(&mut dyn FnMut(T)) -> Result<()>
         items.into_iter().for_each(push);
         Ok(())
     }
-}
-
-/// Maps `work`, which must not block, over `items` in order, on as many threads as pay and can be had.
-pub fn spread<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
-    let wanted = threads_for(items.len());
-    if wanted == 1 {
-        return items.iter().map(work).collect();
-    }
-    let next = AtomicUsize::new(0);
-    let share = || {
-        let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        places.map_while(|at| Some((at, work(items.get(at)?)))).collect::<Vec<_>>()
-    };
-    let mut results = thread::scope(|scope| {
-        let helpers: Vec<_> =
-            (1..wanted).flat_map(|_| thread::Builder::new().spawn_scoped(scope, share)).collect();
-        let mut results = share();
-        for helper in helpers {
-            results.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        }
-        results
-    });
-    results.sort_by_key(|&(at, _)| at);
-    // What failed may only have been short of the descriptors that the other threads held.
-    results.into_iter().map(|(at, result)| result.or_else(|_| work(&items[at]))).collect()
 }

@@ -1,0 +1,61 @@
+//! Threads for reading `/proc`. They are started for each call, because a pool would not survive `fork`.
+
+use crate::error::Result;
+use crate::procfs::Dir;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+/// Fewer items than this for each thread do not pay for starting it.
+const ITEMS_PER_THREAD: usize = 48;
+pub const MOST_THREADS: usize = 8;
+/// How many items a thread takes at a time.
+const BATCH: usize = 16;
+
+pub fn threads_for(items: usize) -> usize {
+    if items < 2 * ITEMS_PER_THREAD {
+        return 1;
+    }
+    let cores = rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count() as usize);
+    (items / ITEMS_PER_THREAD).min(cores).min(MOST_THREADS)
+}
+
+/// Gives a new thread an empty descriptor table (Linux 5.9), and opens `/proc` in it. It then contends
+/// with no other thread, and if it gets stuck it keeps no descriptor in the program.
+pub fn go_private() -> Result<Dir> {
+    // SAFETY: the work that such a thread is given captures no descriptor, and returns none.
+    unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
+    Dir::proc()
+}
+
+/// Maps `work` over `items` in order, on as many threads as pay and can be had.
+/// `work` must not block, and must capture no descriptor.
+pub fn spread<T: Sync, R: Send>(
+    proc: &Dir,
+    items: &[T],
+    work: impl Fn(&Dir, &T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let wanted = threads_for(items.len());
+    if wanted == 1 {
+        return items.iter().map(|item| work(proc, item)).collect();
+    }
+    let next = AtomicUsize::new(0);
+    let share = |proc: &Dir| -> Vec<(usize, Vec<Result<R>>)> {
+        let run = |batch: &[T]| batch.iter().map(|item| work(proc, item)).collect();
+        let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        places.map_while(|at| Some((at, run(items.chunks(BATCH).nth(at)?)))).collect()
+    };
+    let help = || go_private().map(|proc| share(&proc)).unwrap_or_default();
+    let mut batches = thread::scope(|scope| {
+        let helpers: Vec<_> =
+            (1..wanted).flat_map(|_| thread::Builder::new().spawn_scoped(scope, help)).collect();
+        let mut batches = share(proc);
+        for helper in helpers {
+            batches.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        batches
+    });
+    batches.sort_by_key(|&(at, _)| at);
+    // What failed may only have been short of the descriptors that the other threads held.
+    let results = batches.into_iter().flat_map(|(_, results)| results).zip(items);
+    results.map(|(result, item)| result.or_else(|_| work(proc, item))).collect()
+}
