@@ -1,12 +1,13 @@
 //! Which processes have a file open, mapped, or as their working directory.
 
 use crate::error::Result;
-use crate::guarded::{Lock, guarded_each};
+use crate::guarded::Lock;
 use crate::process::Process;
-use crate::procfs::{Dir, words};
+use crate::procfs::{Dir, Pid, words};
+use crate::scan::Among;
 use crate::stat::number;
+use foldhash::HashMap;
 use rustix::fs::{self, AtFlags, FileType, StatxFlags};
-use std::collections::HashMap;
 use std::sync::Arc;
 
 /// What makes two names the same file. A device is itself through whichever node it was opened.
@@ -93,21 +94,34 @@ fn mapping(line: &[u8]) -> Option<(u64, u64, &[u8])> {
 }
 
 fn open_files(dir: &Dir, wanted: &Wanted) -> Result<Option<Vec<usize>>> {
-    let Some(descriptors) = dir.numbers("fd")?.filter(|_| dir.link(c"cwd").is_some()) else {
-        return Ok(None);
-    };
+    let Some(descriptors) = dir.numbers("fd")? else { return Ok(None) };
     let links = descriptors.iter().map(|number| format!("fd/{number}")).chain(["cwd".into(), "root".into()]);
-    Ok(Some(
-        links
-            .filter_map(|link| FileId::behind(dir, &link))
-            .flat_map(|file| wanted.places(file))
-            .copied()
-            .collect(),
-    ))
+    let files = links.filter_map(|link| FileId::behind(dir, &link));
+    let places = files.flat_map(|file| wanted.places(file)).copied().collect::<Vec<_>>();
+    // A thread that has exited, or may not be looked into, shows no file, and no working directory.
+    Ok((!places.is_empty() || dir.link(c"cwd").is_some()).then_some(places))
 }
 
 fn mapped_files(dir: &Dir, wanted: &Wanted) -> Result<Option<Vec<usize>>> {
-    Ok(dir.read_records(c"maps")?.map(|maps| wanted.mapped(&maps)))
+    Ok(dir.read_records(c"maps")?.filter(|maps| !maps.is_empty()).map(|maps| wanted.mapped(&maps)))
+}
+
+/// Gives the paths that are used, or `None` if the folder does not tell.
+type Reader = fn(&Dir, &Wanted) -> Result<Option<Vec<usize>>>;
+type Answer = (Process, Option<Vec<usize>>);
+
+/// Most processes use none of the paths, and so need not be identified.
+fn ask(proc: &Dir, pid: Pid, reader: Reader, wanted: &Wanted) -> Result<Option<Answer>> {
+    let Some(dir) = proc.process(pid)? else { return Ok(None) };
+    let mut places = reader(&dir, wanted)?;
+    if places.as_ref().is_some_and(Vec::is_empty) {
+        return Ok(None);
+    }
+    let Some(process) = Process::behind(&dir)?.filter(Process::is_program) else { return Ok(None) };
+    if places.is_none() && process.main_thread_exited() {
+        places = process.living_dir(proc)?.map_or(Ok(None), |dir| reader(&dir, wanted))?;
+    }
+    Ok(Some((process, places)))
 }
 
 #[derive(Default)]
@@ -118,19 +132,13 @@ pub struct Holders {
     pub unreadable: Vec<Process>,
 }
 
-/// Asks `processes` what they have open and, with `mappings`, what they have mapped.
-pub fn holders(processes: &[Process], wanted: Wanted, mappings: bool) -> Result<Holders> {
-    type Reader = fn(&Dir, &Wanted) -> Result<Option<Vec<usize>>>;
+/// Asks processes what they have open and, with `mappings`, what they have mapped.
+pub fn holders(among: &Among, wanted: Wanted, mappings: bool) -> Result<Holders> {
     let readers: [(Lock, Reader); 2] = [(Lock::Files, open_files), (Lock::Memory, mapped_files)];
     let (wanted, mut holders) = (Arc::new(wanted), Holders::default());
     for (blocks_on, reader) in readers.into_iter().take(1 + usize::from(mappings)) {
         let wanted = Arc::clone(&wanted);
-        let outcome = guarded_each(blocks_on, processes.to_vec(), move |proc, process| {
-            let places = process.living_dir(proc)?.map_or(Ok(None), |dir| reader(&dir, &wanted))?;
-            let notable =
-                places.as_ref().map_or_else(|| process.is_alive(proc), |places| Ok(!places.is_empty()))?;
-            Ok(notable.then(|| (process.clone(), places)))
-        })?;
+        let outcome = among.each(blocks_on, move |proc, pid| ask(proc, pid, reader, &wanted))?;
         holders.unreadable.extend(outcome.stuck);
         for (process, places) in outcome.done {
             let Some(mut places) = places else {

@@ -70,18 +70,31 @@ impl Process {
 
     /// Also returns the process's folder, through which no other process can ever be read.
     pub fn pin(proc: &Dir, pid: Pid) -> Result<Option<(Self, Dir)>> {
-        let now = ticks_now();
         let Some(dir) = proc.process(pid)? else { return Ok(None) };
+        Ok(Self::behind(&dir)?.map(|process| (process, dir)))
+    }
+
+    /// The process that a folder pins.
+    pub fn behind(dir: &Dir) -> Result<Option<Self>> {
+        let now = ticks_now();
         let Some(status) = dir.status(c"") else { return Ok(None) };
         let Some(stat) = dir.read(c"stat")?.and_then(|line| Stat::parse(&line)) else { return Ok(None) };
         let mut serial = None;
         if stat.start >= now {
-            serial = handle::serial(pid);
+            serial = handle::serial(stat.pid);
             if dir.status(c"stat").is_none() {
                 return Ok(None);
             }
         }
-        Ok(Some((Self { stat, uid: status.st_uid, inode: status.st_ino, serial }, dir)))
+        Ok(Some(Self { stat, uid: status.st_uid, inode: status.st_ino, serial }))
+    }
+
+    /// The folder of this very process. Mostly that takes no new snapshot.
+    pub fn dir(&self, proc: &Dir) -> Result<Option<Dir>> {
+        match proc.process(self.pid)? {
+            Some(dir) if dir.status(c"").is_some_and(|status| status.st_ino == self.inode) => Ok(Some(dir)),
+            _ => Ok(self.repin(proc)?.map(|(_, dir)| dir)),
+        }
     }
 
     /// A fresh snapshot of this very process, and its folder.
@@ -101,6 +114,11 @@ impl Process {
             Some(status) if status.st_ino == self.inode => Ok(true),
             _ => Ok(self.repin(proc)?.is_some()),
         }
+    }
+
+    /// Whether it was a running program when it was seen: no zombie, and no kernel thread.
+    pub fn is_program(&self) -> bool {
+        !self.is_dead() && !self.kernel_thread
     }
 
     pub fn is_alive(&self, proc: &Dir) -> Result<bool> {
@@ -128,8 +146,8 @@ impl Process {
     /// The folder that shows this process's memory and descriptors. Once the main thread has
     /// exited, only those of the other threads do.
     pub fn living_dir(&self, proc: &Dir) -> Result<Option<Dir>> {
-        let Some((fresh, dir)) = self.repin(proc)? else { return Ok(None) };
-        if !fresh.main_thread_exited() {
+        let Some(dir) = self.dir(proc)? else { return Ok(None) };
+        if dir.link(c"exe").is_some() || Self::behind(&dir)?.is_some_and(|now| !now.main_thread_exited()) {
             return Ok(Some(dir));
         }
         let threads = dir.numbers("task")?.unwrap_or_default();

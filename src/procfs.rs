@@ -11,6 +11,8 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub type Pid = i32;
+/// The kernel's `PID_MAX_LIMIT`.
+pub const LARGEST_PID: Pid = 1 << 22;
 
 /// An open folder under `/proc`. One of a process pins it: once that process has been collected,
 /// nothing more can be read through it, whoever holds the pid by then.

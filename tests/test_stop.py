@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reaper import Process, _records
 from reaper._cli import state_format
-from reaper._cli.state import Run
+from reaper._cli.run_record import Run
 from stage import NOBODY, REAPER, alive, living, needs_root, next_pid_is, until
 
 

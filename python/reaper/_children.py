@@ -9,7 +9,7 @@ from ._custody import Custody, own_mark
 from ._functions import descendants
 from ._native import Process
 from ._roles import is_tracker, own_forkserver, service
-from ._targets import resolve
+from ._targets import caller, resolve
 from ._work import Work, wrap
 
 TYPE_CHECKING = False
@@ -41,7 +41,7 @@ class AllChildren(Work):
 
     def take_custody(self, custody: Callable[[], Custody]) -> None:
         self.mark = custody().issue(self._own_mark)
-        if not Process(os.getpid())._set_mark(self.mark):
+        if not caller()._set_mark(self.mark):
             custody().note_refusal()
             self._older_children = set(self._children())
         if forkserver := own_forkserver():
@@ -64,15 +64,13 @@ class AllChildren(Work):
         started = [resolve(each) for each in self._newer() if hasattr(each, "pid")]
         if self._older_children is not None:
             started += set(self._children()) - self._older_children
-        return [
-            process for process in started if process and not is_tracker(process) and not service(process)
-        ]
+        return [each for each in started if each and not is_tracker(each) and not service(each)]
 
     def spent(self) -> bool:
         return False
 
     def close(self) -> None:
-        for process in (Process(os.getpid()), own_forkserver()):
+        for process in (caller(), own_forkserver()):
             if process and process._mark() == self.mark:
                 process._set_mark(self._own_mark)
         del _open_in[os.getpid()]

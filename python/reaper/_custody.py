@@ -6,8 +6,10 @@ import os
 
 from . import _marks, _records
 from ._guardian import guardian
-from ._members import Members, Protection
+from ._members import Members
 from ._native import Process
+from ._protection import Protection
+from ._targets import caller
 from ._text import warn
 
 TYPE_CHECKING = False
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def own_mark() -> int | None:
-    return Process(os.getpid())._mark()
+    return caller()._mark()
 
 
 def outside_mark(mark: int | None) -> int | None:
@@ -34,8 +36,7 @@ def relabel(roots: Sequence[Process], old: int | None, new: int | None) -> bool:
     for _ in range(4):  # What is born meanwhile may still have the old one.
         members = Members(look_only=True)
         members.add_roots(roots)
-        members.refresh()
-        changed = [process._set_mark(new) for process in members.tree.living() if process._mark() == old]
+        changed = [process._set_mark(new) for process in members.look() if process._mark() == old]
         if not any(changed):
             break
     return not any(root._mark() != new and root.is_alive() for root in roots)
@@ -48,15 +49,14 @@ class Custody:
         self.id = os.urandom(8).hex()
         self.guarded = guard
         self.marks: set[int] = set()
-        self._owner = Process(os.getpid())._identity
+        self._owner = caller()._identity
         self._warned = False
         fields = {"owner": self._owner, "place": _records.place(), "policy": vars(policy)}
         self._path = self._create(f"reaper-{self.id}", fields)
         self.protect(protection.processes, protection.patterns)
         if guard and self._path:
-            guardian.enlist(
-                self.id, self._note_guardian, outside_mark(own_mark()), os.path.dirname(self._path)
-            )
+            folder = os.path.dirname(self._path)
+            guardian.enlist(self.id, self._note_guardian, outside_mark(own_mark()), folder)
 
     def issue(self, enclosing: int | None) -> int:
         mark = _marks.new_mark()

@@ -7,12 +7,13 @@ import sys
 from functools import partial
 
 from . import _records
-from ._deadline import Call
+from ._calls import Call
 from ._drain import drain
 from ._ladder import Ladder
-from ._members import Members, Protection
+from ._members import Members
 from ._native import Process
 from ._policy import Policy
+from ._protection import Protection
 from ._remove import remove_after
 from ._targets import recall
 
@@ -38,9 +39,8 @@ def members_of(record: Record, *, look_only: bool) -> Members:
 
 def _finish(record: Record, guardian: Process, *, idle: bool) -> None:
     members = members_of(record, look_only=False)
-    members.refresh()
     if not idle:
-        drain(members.tree.living(), guardian)
+        drain(members.look(), guardian)
     policy = Policy(**record["policy"])
     report = Ladder(policy, members, supervisor=True).run()
     # An owner that was only idle may have woken up and started another job meanwhile.
@@ -54,10 +54,8 @@ def _finish(record: Record, guardian: Process, *, idle: bool) -> None:
 def main() -> None:
     """Takes the guardian's pid, and the id of an idle Reaper or, once the owner has died, an empty word."""
     guardian, idle = Process(int(sys.argv[1])), sys.argv[2]
-    records = [
-        each for each in _records.load_reapers(os.geteuid()) if each.get("guardian") == [*guardian._identity]
-    ]
-    wanted = [record for record in records if idle in ("", record["id"])]
+    records = _records.load_reapers(os.geteuid())
+    wanted = [it for it in records if it.get("guardian") == [*guardian._identity] and idle in ("", it["id"])]
     for call in [Call("ladder", partial(_finish, record, guardian, idle=bool(idle))) for record in wanted]:
         while not call.wait(60):  # The ladder keeps the deadlines.
             pass

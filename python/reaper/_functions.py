@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from . import _native
 from ._ladder import Ladder
-from ._members import Members, Protection
+from ._members import Members
 from ._native import SIGTERM, Patterns, Process
 from ._policy import Policy
+from ._protection import Protection
 from ._report import Entry, Report
 from ._targets import one_or_many, refuse_untouchable, resolve
 from ._text import label, some, warn

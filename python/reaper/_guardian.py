@@ -10,7 +10,7 @@ from . import _child
 from ._deadline import is_readable
 from ._native import Process
 from ._roles import GUARDIAN
-from ._targets import recall, resolve
+from ._targets import caller, recall, resolve
 from ._text import warn
 
 TYPE_CHECKING = False
@@ -44,7 +44,7 @@ class _Link:
             except OSError:
                 pass
             launcher = subprocess.Popen(
-                [GUARDIAN, "guard", *map(str, Process(os.getpid())._identity)],
+                [GUARDIAN, "guard", *map(str, caller()._identity)],
                 executable=_child.HELPER,
                 env={**environment, "REAPER_MARK": str(mark)},
                 cwd="/",

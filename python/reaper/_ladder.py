@@ -7,6 +7,7 @@ from time import monotonic
 from ._deadline import Deadline
 from ._policy import Policy, signal_name
 from ._report import Entry, Report
+from ._tally import tally
 from ._text import count, info, label, some, warn
 from ._workload import Workload
 
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from ._members import Members
-    from ._native import Process
 
 SLICE = 0.05
 """The longest that the core waits before Python sees a Ctrl-C, and a member its turn."""
@@ -86,12 +86,8 @@ class Ladder:
 
     def _hurry(self) -> bool:
         """Ctrl-C jumps to the forced step. Where there is none, or it has begun, it ends the waiting."""
-        if (
-            not self._interrupt_forces
-            or not self._policy.force
-            or self._stands_back
-            or "forced" in self._deadlines
-        ):
+        can_force = self._interrupt_forces and self._policy.force and not self._stands_back
+        if not can_force or "forced" in self._deadlines:
             return False
         self._deadlines.update(cancel=Deadline(0), graceful=Deadline(0))
         return True
@@ -143,21 +139,16 @@ class Ladder:
             self._repeat(lambda: self._tree.kill(True, 0), self._deadline("very last", 1), last=True)
 
     def _abandon(self, cut_short_by: BaseException | None) -> Report:
-        report = Report()
-        report.abandoned = self._survivors()
+        names, signal = self._workload.names(), signal_name(self._policy.signal)
+        report = tally(self._tree, names, signal, forced="forced" in self._deadlines)
         if not report.abandoned and (cut_short_by or not self._tree.settled):
-            why = (
-                f"the ladder was cut short by {cut_short_by!r}" if cut_short_by else "new ones keep appearing"
-            )
-            report.abandoned.append(Entry("processes that were not found", None, why))
+            why = cut_short_by and f"the ladder was cut short by {cut_short_by!r}"
+            report.abandoned = [
+                Entry("processes that were not found", None, why or "new ones keep appearing")
+            ]
         for process, reason in self._members.spared.items():
             info(f"spared {label(process)}: {reason}")
         self._tree.untag()
-        names = self._workload.names()
-        reasons = ("exited by itself", f"ended after {signal_name(self._policy.signal)}", "killed")
-        lists = (report.graceful, report.graceful, report.forced)
-        for ended, reason, entries in zip(self._tree.ended(), reasons, lists, strict=True):
-            entries += [Entry(names.get(pid, comm), pid, reason) for pid, comm in ended]
         self._workload.conclude(report)
         if report.abandoned:
             warn(f"abandoned {len(report.abandoned)}: {some(report.abandoned, 50)}")
@@ -188,18 +179,3 @@ class Ladder:
             look = gone or self._members.stale or (overdue and not self._stands_back)
             if look and not self._members.refresh() and gone:
                 return True
-
-    def _survivors(self) -> list[Entry]:
-        names, denied = self._workload.names(), set(self._tree.denied())
-        survivors = []
-        for process in self._tree.living():
-            reason = f"no permission (user {process.uid})" if process.pid in denied else self._cause(process)
-            survivors.append(Entry(names.get(process.pid, process.comm), process.pid, reason))
-        survivors += [Entry("?", pid, "no permission: /proc hides it") for pid in self._tree.hidden()]
-        return survivors
-
-    def _cause(self, process: Process) -> str:
-        state = process._read("stat").rpartition(") ")[2][:1] or process.state
-        wchan = process._read("wchan")
-        what = "still there after the forced step" if "forced" in self._deadlines else "still running"
-        return f"{what}: state {state}" + (f", wchan {wchan}" if wchan not in ("", "0") else "")

@@ -51,12 +51,8 @@ class Marks:
             list(self.chain(mark))
         claimed = []
         for mark, record in self._met.items():
-            if (
-                record
-                and mark not in self.ours
-                and mark not in self.disowned
-                and self._belongs(record, includes)
-            ):
+            undecided = mark not in self.ours and mark not in self.disowned
+            if record and undecided and self._belongs(record, includes):
                 self.ours.add(mark)
                 claimed.append((mark, record["uid"]))
         return claimed

@@ -7,37 +7,15 @@ from time import monotonic
 
 from . import _native, _roles
 from ._marks import Marks
-from ._native import Patterns, Process, Role
-from ._targets import ancestors, is_running, lookup, resolve
+from ._native import Process, Role
+from ._protection import Protection
+from ._targets import ancestors, caller, is_running, lookup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
     Veto = Callable[[Sequence[Process]], Sequence[str | None]]
-
-
-class Protection:
-    """Processes that are never signalled, nor their descendants."""
-
-    def __init__(self, processes: Iterable[Process] = (), patterns: Sequence[str] = ()) -> None:
-        self.processes = frozenset(processes)
-        self.patterns = tuple(patterns)
-        self._compiled = Patterns(patterns)
-
-    def including(self, targets: Sequence[object]) -> Protection:
-        """With more processes and patterns, and without the processes that have gone."""
-        processes = [*self.processes, *(resolve(target) for target in targets if not isinstance(target, str))]
-        patterns = [*self.patterns, *(target for target in targets if isinstance(target, str))]
-        return Protection([process for process in processes if process and process.is_alive()], patterns)
-
-    def covers(self, process: Process) -> bool:
-        return process in self.processes or bool(self._compiled.matching(process))
-
-
-def _wrapper_role(process: Process) -> Role:
-    comm = process.comm
-    return Role.SHELL if comm in _roles.SHELLS else Role.RELAY if comm in _roles.RELAYS else Role.ORDINARY
 
 
 class Members:
@@ -63,7 +41,7 @@ class Members:
         self.tree = _native.Tree(None if veto or protection.patterns else _roles.NOTABLE, ladder, hold)
         self.spared: dict[Process, str] = {}
         self._veto = veto
-        self.owner = owner or Process(os.getpid())
+        self.owner = owner or caller()
         self._marks = Marks(self.owner._identity)
         self._guardians: dict[Process, tuple[int, int]] = {}
         self._shelters: dict[int, Process | None] = {}
@@ -84,7 +62,7 @@ class Members:
             if self._is_protected(root):
                 self._spare(root, "protected")
                 continue
-            role = _wrapper_role(root) if explicit else self._role(root)
+            role = _roles.wrapper_role(root) if explicit else self._role(root)
             self._marks.users.add(root.uid)
             self.tree.add(root, role, True)
 
@@ -126,6 +104,11 @@ class Members:
         self._fresh_until = now + max(0.2, 20 * (now - began))  # Looking takes a twentieth of a long wait.
         return len(self.tree) > before or not self.tree.settled
 
+    def look(self) -> list[Process]:
+        """The members that are alive now."""
+        self.refresh()
+        return self.tree.living()
+
     def spare_guardians_on_duty(self) -> None:
         for guardian, owner in self._guardians.items():
             if is_running(owner):
@@ -149,12 +132,12 @@ class Members:
             self._guardians[process] = owner
         if owner or _roles.is_tracker(process):
             return Role.LAST
-        return _wrapper_role(process)
+        return _roles.wrapper_role(process)
 
     def _reason_to_spare(self, process: Process) -> str | None:
         if self._protection.covers(process):
             return "protected"
-        if process.ppid == self.owner.pid and _roles.is_tracker(process):
+        if _roles.is_tracker_of(self.owner, process):
             return "the caller's resource tracker"
         if self._shelter_of(process.sid):
             parent = process._parent()

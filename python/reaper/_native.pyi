@@ -5,6 +5,7 @@ from typing import ClassVar, Final, final
 
 __all__ = [
     "FIRST_MARK",
+    "LARGEST_PID",
     "LAST_MARK",
     "SIGTERM",
     "VERSION",
@@ -13,6 +14,7 @@ __all__ = [
     "Role",
     "Survey",
     "Tree",
+    "contents",
     "descendants",
     "has_library",
     "holders",
@@ -27,6 +29,7 @@ __all__ = [
 ]
 
 FIRST_MARK: Final[int]
+LARGEST_PID: Final[int]
 LAST_MARK: Final[int]
 SIGTERM: Final[int]
 VERSION: Final[str]
@@ -80,8 +83,6 @@ class Process:
     def _wait(self, seconds: float) -> bool: ...
     def _parent(self) -> Process | None: ...
     def _exe(self) -> str | None: ...
-    def _read(self, file: str) -> str:
-        """One of its /proc files that cannot block; empty once it has gone."""
     def _streams(self) -> tuple[str | None, list[str]]:
         """The pipes or files behind its standard input, and behind its output and error."""
     def _descriptors(self) -> dict[int, str]:
@@ -178,6 +179,9 @@ def lineage() -> list[Process]:
 def load_cmdlines(processes: Sequence[Process]) -> None:
     """Reads many command lines at the cost of one deadline."""
 
+def contents(processes: Sequence[Process], file: str) -> list[str]:
+    """One of each process's /proc files, which must be one that cannot block. Empty once it has gone."""
+
 def variables(processes: Sequence[Process], names: Sequence[str]) -> list[list[str | None] | None]:
     """For each process the values of `names`, or None if its environment is unreadable, empty or wiped."""
 
@@ -188,6 +192,13 @@ def has_library(name: str) -> bool: ...
 def survey(path: str, precious: Patterns, seconds: float) -> Survey: ...
 def remove(path: str, inode: int | None, seconds: float) -> None: ...
 def holders(
-    processes: Sequence[Process], paths: Sequence[tuple[str, Sequence[tuple[int, int]]]], mappings: bool
+    paths: Sequence[tuple[str, Sequence[tuple[int, int]]]],
+    *,
+    mappings: bool,
+    uid: int | None = None,
+    pids: Sequence[int] | None = None,
 ) -> tuple[list[tuple[int, Process]], list[Process]]:
-    """Which of `processes` use which of `paths` (by place), and those whose files could not be read."""
+    """Which processes use which of `paths` (by place), and those whose files could not be read.
+
+    It asks the present holders of `pids`, or else the processes of `uid`, or else all.
+    """

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -10,9 +9,10 @@ from multiprocessing.queues import SimpleQueue
 from threading import Thread, current_thread
 from typing import TYPE_CHECKING, Any
 
-from ._deadline import Call, Deadline
+from ._calls import Call
+from ._deadline import Deadline
 from ._native import Process
-from ._targets import is_a, resolve
+from ._targets import caller, is_a, resolve
 from ._work import ProcessWork, Work, thread_cause
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class _ThreadExecutor(Work):
 
 
 def _mark_then(mark: int, initializer: Callable[..., object] | None, arguments: tuple[object, ...]) -> None:
-    Process(os.getpid())._set_mark(mark)
+    caller()._set_mark(mark)
     if initializer:
         initializer(*arguments)
 
@@ -132,7 +132,7 @@ class _MarkingQueue(SimpleQueue):  # type: ignore[type-arg]
 
     def get(self) -> Any:
         if self.mark:
-            Process(os.getpid())._set_mark(self.mark)
+            caller()._set_mark(self.mark)
             self.mark = None
         return super().get()
 

@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 from _thread import RLock
 
-from . import _child, _exit
+from . import _exit
 from ._children import AllChildren
 from ._custody import Custody, outside_mark, own_mark, relabel
 from ._guardian import guardian
 from ._ladder import Ladder
-from ._members import Members, Protection
+from ._landmarks import checked_path
+from ._members import Members
 from ._native import SIGTERM
 from ._policy import Policy, seconds
+from ._protection import Protection
 from ._register import Register, gather
-from ._remove import checked_path
 from ._report import Report
+from ._spawn import spawn_marked
 from ._targets import is_a, one_or_many, refuse_untouchable
 from ._work import ProcessWork, Work, wrap
 from ._workload import Workload, check_callback
@@ -102,7 +104,7 @@ class Reaper:
         attempt = Work(None)
         attempt.mark = mark = custody.issue(own_mark())
         try:
-            popen, marked = _child.spawn(args, mark, dict(options))
+            popen, marked = spawn_marked(args, mark, dict(options))
             work = ProcessWork(popen)
             work.mark = mark
             if work.root:
@@ -171,9 +173,7 @@ class Reaper:
         """Lets something go for good, with its tree."""
         self._leave_parents_state()
         work, known = self._look_up(target)
-        members = gather(Members(look_only=True), [work])
-        members.refresh()
-        living = members.tree.living()
+        living = gather(Members(look_only=True), [work]).look()
         self.protect(*work.roots())
         if self._children:
             self._children.ignore(target)
@@ -206,10 +206,8 @@ class Reaper:
         with self._shutdown_lock:  # The ladder's deadlines bound the wait.
             if self.report:
                 return self.report
-            ladder = self._ladder or self._make_ladder(
-                self._register.all(), self._callbacks, list(self._paths)
-            )
-            self._ladder = ladder
+            work, paths = self._register.all(), list(self._paths)
+            self._ladder = ladder = self._ladder or self._make_ladder(work, self._callbacks, paths)
             try:
                 return ladder.run()
             finally:
@@ -259,9 +257,8 @@ class Reaper:
     def _open_custody(self) -> Custody:
         with self._lock:
             if not self._custody:
-                self._custody = Custody(
-                    self._policy, self._protection, guard=self._guard and not self._closed
-                )
+                guard = self._guard and not self._closed
+                self._custody = Custody(self._policy, self._protection, guard=guard)
                 self.touch()
             return self._custody
 

@@ -9,6 +9,8 @@ from __future__ import annotations
 import os
 import stat
 
+from ._native import LAST_MARK
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, TypeAlias
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 VERSION = 1
 _HOMES = ("/tmp", "/dev/shm")  # The second serves where the first is read-only, full or squatted.
 _GROWING = ("paths", "protected", "patterns")
+_OPTIONAL_PROCESSES = ("root", "guardian", "forkserver")
 _LARGEST = 16 << 20
 
 
@@ -87,16 +90,13 @@ def parse(text: bytes) -> Record | None:
         for line in text.split(b"\n")[:-1]:  # What follows the last newline is still being written.
             for name, value in json.loads(line).items():
                 record[name] = record[name] + value if name in _GROWING else value
-        identities = [record["owner"], *record["protected"]]
-        identities += [
-            record[name] for name in ("root", "guardian", "forkserver") if record.get(name) is not None
-        ]
+        optional = [record[name] for name in _OPTIONAL_PROCESSES if record.get(name) is not None]
+        identities = [record["owner"], *record["protected"], *optional]
         sound = all(type(pid) is type(start) is int and start >= 0 for pid, start in identities)
     except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
         return None
-    sound = sound and all(
-        isinstance(text, str) and "\0" not in text for text in record["paths"] + record["patterns"]
-    )
+    texts = record["paths"] + record["patterns"]
+    sound = sound and all(isinstance(text, str) and "\0" not in text for text in texts)
     sound = sound and isinstance(record.get("enclosing"), int | None)
     return record if sound and record.get("version") == VERSION else None
 
@@ -128,7 +128,7 @@ def load_reapers(uid: int) -> list[Record]:
             record = _load(f"{folder}/{name}", uid)
             if record and kind == "reaper":
                 reapers[number] = {**record, "id": number, "marks": {}}
-            elif record and kind == "mark" and number.isdecimal() and int(number) < 1 << 63:
+            elif record and kind == "mark" and number.isdecimal() and int(number) <= LAST_MARK:
                 marks[int(number)] = record
     for mark, record in marks.items():
         if reaper := reapers.get(str(record.get("reaper"))):

@@ -88,8 +88,7 @@ def _marks_in_use(work: list[Work]) -> set[int | None]:
     if not work:
         return set()
     members = gather(Members(look_only=True), work)
-    members.refresh()
-    living = members.tree.living()
+    living = members.look()
     if not members.tree.settled or any(process._mark() is None for process in living):
         return {each.mark for each in work}
     return {mark for process in living for mark in members.marks_around(process)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ._native import Process
+from ._native import Process, Role
 from ._targets import lookup
 
 GUARDIAN = "reaper-guardian"
@@ -30,6 +30,11 @@ NOTABLE = (
     *_SSH_SERVERS,
 )
 """How the comm of each of these starts. Python's resource trackers show by being deaf to INT and TERM."""
+
+
+def wrapper_role(process: Process) -> Role:
+    comm = process.comm
+    return Role.SHELL if comm in SHELLS else Role.RELAY if comm in RELAYS else Role.ORDINARY
 
 
 def service(process: Process) -> str | None:
@@ -72,6 +77,10 @@ def is_tracker(process: Process) -> bool:
         flag == "-c" and code.startswith("from ") and ".resource_tracker import main" in code[:80]
         for flag, code in zip(line, line[1:], strict=False)  # noqa: RUF007
     )
+
+
+def is_tracker_of(owner: Process, process: Process) -> bool:
+    return process.ppid == owner.pid and is_tracker(process)
 
 
 def guarded_owner(process: Process) -> tuple[int, int] | None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import asyncio.subprocess
     import multiprocessing.process
     import subprocess
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Collection, Iterator, Sequence
     from typing import Any, TypeAlias
 
     Target: TypeAlias = (
@@ -34,6 +34,10 @@ def is_a(value: object, module: str, name: str) -> bool:
 
 def one_or_many(value: Any) -> list[Any]:
     return list(value) if hasattr(value, "__iter__") and not isinstance(value, str | bytes) else [value]
+
+
+def caller() -> Process:
+    return Process(os.getpid())
 
 
 def lookup(pid: int) -> Process | None:
@@ -60,6 +64,12 @@ def ancestors(process: Process) -> Iterator[Process]:
     while parent := process._parent():
         yield parent
         process = parent
+
+
+def tops(processes: Collection[Process]) -> list[Process]:
+    """Those whose parent is not among them."""
+    pids = {process.pid for process in processes}
+    return [process for process in processes if process.ppid not in pids]
 
 
 def resolve(target: Any) -> Process | None:

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from ._calls import Call
     from ._custody import Custody
-    from ._deadline import Call
     from ._native import Process
 
 

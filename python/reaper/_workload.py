@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ._deadline import Call, Deadline, relay
+from ._calls import Call, relay
+from ._deadline import Deadline
 from ._report import Entry, Report
 from ._text import count, info, warn
 
@@ -98,7 +99,6 @@ class Workload:
                 report.graceful.append(Entry(str(each), None, "ended or was cancelled"))
         for call in self._calls + self._force_calls:
             if call.error or not call.done:
-                report.errors.append(
-                    Entry(call.name, None, f"raised {call.error!r}" if call.error else "did not return")
-                )
+                reason = f"raised {call.error!r}" if call.error else "did not return"
+                report.errors.append(Entry(call.name, None, reason))
                 warn(str(report.errors[-1]), call.error)

@@ -1,9 +1,12 @@
 //! Files: what lies under a path, who holds it, and its removal.
 
-use super::process::{PyPatterns, PyProcess, unwrap, wrap};
+use super::process::{PyProcess, wrap};
+use super::scan::PyPatterns;
 use super::{cause, duration, os_error, text};
 use crate::folder;
 use crate::holders::{FileId, Wanted};
+use crate::procfs::Pid;
+use crate::scan::Among;
 use pyo3::prelude::*;
 use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -74,22 +77,24 @@ pub fn has_library(py: Python, name: CString) -> bool {
 type Holders = (Vec<(usize, PyProcess)>, Vec<PyProcess>);
 
 #[pyfunction]
+#[pyo3(signature = (paths, *, mappings, uid = None, pids = None))]
 pub fn holders(
     py: Python,
-    processes: Vec<Bound<PyProcess>>,
     paths: Vec<(OsString, Vec<RawId>)>,
     mappings: bool,
+    uid: Option<u32>,
+    pids: Option<Vec<Pid>>,
 ) -> PyResult<Holders> {
     let id = |&(device, inode): &RawId| {
         if inode == 0 { FileId::Device(device) } else { FileId::Inode { device, inode } }
     };
-    let processes = unwrap(&processes);
+    let among = pids.map(Among::These).or(uid.map(Among::User)).unwrap_or(Among::All);
     let found = py.detach(|| {
         let mut wanted = Wanted::default();
         for (place, (path, files)) in paths.iter().enumerate() {
             wanted.insert(place, path.as_bytes(), &files.iter().map(id).collect::<Vec<_>>());
         }
-        crate::holders::holders(&processes, wanted, mappings)
+        crate::holders::holders(&among, wanted, mappings)
     })?;
     Ok((
         found.held.into_iter().map(|(place, process)| (place, process.into())).collect(),

@@ -2,6 +2,7 @@
 
 mod files;
 mod process;
+mod scan;
 mod tree;
 
 use crate::error::Error;
@@ -49,8 +50,10 @@ mod _native {
     #[pymodule_export]
     use super::files::{PySurvey, has_library, holders, remove, survey};
     #[pymodule_export]
-    use super::process::{
-        PyPatterns, PyProcess, descendants, lineage, load_cmdlines, recover_number, scan, select, variables,
+    use super::process::PyProcess;
+    #[pymodule_export]
+    use super::scan::{
+        PyPatterns, contents, descendants, lineage, load_cmdlines, recover_number, scan, select, variables,
     };
     #[pymodule_export]
     use super::tree::{PyRole, PyTree};
@@ -59,6 +62,8 @@ mod _native {
     const FIRST_MARK: u64 = crate::limits::LABELS.start;
     #[pymodule_export]
     const LAST_MARK: u64 = crate::limits::LABELS.end - 1;
+    #[pymodule_export]
+    const LARGEST_PID: i32 = crate::procfs::LARGEST_PID;
     #[pymodule_export]
     const SIGTERM: i32 = libc::SIGTERM;
     #[pymodule_export]

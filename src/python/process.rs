@@ -1,31 +1,28 @@
-//! Processes, patterns, and the calls that find them.
+//! The `Process` class.
 
-use super::{all_bytes, duration, text};
-use crate::error::{Error, Result};
+use super::scan::load_cmdlines;
+use super::{duration, text};
+use crate::error::Result;
 use crate::limits::{Slot, UNLIMITED, mark_of};
-use crate::pattern::{Patterns, arguments};
+use crate::pattern::arguments;
 use crate::process::{Process, is_hidden, ticks_now};
-use crate::procfs::{Dir, Pid};
-use crate::scan::Filter;
+use crate::procfs::{Dir, LARGEST_PID, Pid};
+use crate::scan::Cmdline;
 use crate::tree::Streams;
 use pyo3::exceptions::{PyPermissionError, PyProcessLookupError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PyTuple};
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 use std::time::{Instant, SystemTime};
-
-/// The kernel's PID_MAX_LIMIT.
-const MOST_PIDS: Pid = 1 << 22;
 
 /// A snapshot of a process, and its identity: a stale one never stands for a stranger on its pid.
 #[pyclass(frozen, name = "Process", module = "reaper")]
 pub struct PyProcess {
     pub process: Process,
     /// Read on first use; `None` if the read blocked.
-    cmdline: OnceLock<Option<Vec<u8>>>,
+    pub cmdline: OnceLock<Option<Cmdline>>,
 }
 
 impl From<Process> for PyProcess {
@@ -43,8 +40,10 @@ pub fn unwrap(processes: &[Bound<PyProcess>]) -> Vec<Process> {
 }
 
 impl PyProcess {
-    fn raw_cmdline<'a>(this: &'a Bound<Self>) -> PyResult<Option<&'a [u8]>> {
-        load_cmdlines(this.py(), vec![this.clone()])?;
+    pub fn raw_cmdline<'a>(this: &'a Bound<Self>) -> PyResult<Option<&'a [u8]>> {
+        if this.get().cmdline.get().is_none() {
+            load_cmdlines(this.py(), vec![this.clone()])?;
+        }
         Ok(this.get().cmdline.get().and_then(Option::as_deref))
     }
 
@@ -64,7 +63,7 @@ impl PyProcess {
         if pid.is_instance_of::<PyBool>() || !pid.is_instance_of::<PyInt>() {
             return Err(PyTypeError::new_err(format!("a pid is an int, not {}", pid.repr()?)));
         }
-        let Some(pid) = pid.extract().ok().filter(|pid| (1..=MOST_PIDS).contains(pid)) else {
+        let Some(pid) = pid.extract().ok().filter(|pid| (1..=LARGEST_PID).contains(pid)) else {
             return Err(PyValueError::new_err(format!("{pid} is not a pid")));
         };
         let proc = Dir::checked_proc()?;
@@ -177,13 +176,6 @@ impl PyProcess {
         })
     }
 
-    fn _read(&self, py: Python, file: &str) -> PyResult<OsString> {
-        self.ask(py, |proc, process| {
-            let Some((_, dir)) = process.repin(proc)? else { return Ok(OsString::new()) };
-            Ok(text(&dir.read_records(file)?.unwrap_or_default()))
-        })
-    }
-
     fn _streams(&self, py: Python) -> PyResult<(Option<OsString>, Vec<OsString>)> {
         let Streams { stdin, outputs } = self.ask(py, Streams::of)?;
         Ok((stdin.map(|stdin| text(&stdin)), outputs.iter().flatten().map(|output| text(output)).collect()))
@@ -222,87 +214,4 @@ impl PyProcess {
     fn __repr__(&self, py: Python) -> PyResult<String> {
         Ok(format!("Process(pid={}, comm={})", self.process.pid, self.comm().into_pyobject(py)?.repr()?))
     }
-}
-
-#[pyclass(frozen, name = "Patterns", module = "reaper._native")]
-pub struct PyPatterns(pub Patterns);
-
-#[pymethods]
-impl PyPatterns {
-    #[new]
-    fn new(py: Python, patterns: Vec<OsString>) -> PyResult<Self> {
-        Ok(Self(py.detach(|| Patterns::new(&all_bytes(patterns)))?))
-    }
-
-    #[pyo3(signature = (process, comm_only = false))]
-    fn matching(&self, process: &Bound<PyProcess>, comm_only: bool) -> PyResult<Vec<usize>> {
-        let cmdline = if comm_only || self.0.is_empty() { None } else { PyProcess::raw_cmdline(process)? };
-        Ok(self.0.matching(&process.get().process.comm, cmdline.unwrap_or_default()))
-    }
-}
-
-#[pyfunction]
-#[pyo3(signature = (patterns, uid = None))]
-pub fn scan(py: Python, patterns: &PyPatterns, uid: Option<u32>) -> PyResult<Vec<PyProcess>> {
-    let found = py.detach(|| crate::scan::scan(&patterns.0, uid))?;
-    Ok(found
-        .into_iter()
-        .map(|found| PyProcess { process: found.process, cmdline: found.cmdline.into() })
-        .collect())
-}
-
-#[pyfunction]
-#[pyo3(signature = (*, group = None, session = None))]
-pub fn select(py: Python, group: Option<Pid>, session: Option<Pid>) -> PyResult<Vec<PyProcess>> {
-    let filter = group.map(Filter::Group).or(session.map(Filter::Session)).unwrap_or(Filter::Marked);
-    Ok(wrap(py.detach(|| crate::scan::select(filter))?))
-}
-
-#[pyfunction]
-pub fn descendants(py: Python, root: &PyProcess) -> PyResult<Vec<PyProcess>> {
-    Ok(wrap(py.detach(|| crate::tree::descendants(root.process.clone()))?))
-}
-
-#[pyfunction]
-pub fn lineage(py: Python) -> PyResult<Vec<PyProcess>> {
-    Ok(wrap(py.detach(|| crate::process::lineage(&Dir::checked_proc()?))?))
-}
-
-#[pyfunction]
-pub fn load_cmdlines(py: Python, mut processes: Vec<Bound<PyProcess>>) -> PyResult<()> {
-    processes.retain(|process| process.get().cmdline.get().is_none());
-    if !processes.is_empty() {
-        let wanted = unwrap(&processes);
-        // Where no thread can be had, a command line counts as unreadable, so that a ladder still runs.
-        let lines = match py.detach(|| crate::scan::cmdlines(wanted)) {
-            Err(Error::Node(_)) => Default::default(),
-            lines => lines?,
-        };
-        for process in processes.iter().map(Bound::get) {
-            let _ = process.cmdline.set(lines.get(&process.process.identity()).cloned());
-        }
-    }
-    Ok(())
-}
-
-type Values = Vec<Option<OsString>>;
-
-#[pyfunction]
-pub fn variables(
-    py: Python,
-    processes: Vec<Bound<PyProcess>>,
-    names: Vec<OsString>,
-) -> PyResult<Vec<Option<Values>>> {
-    let processes = unwrap(&processes);
-    let found = py.detach(|| crate::environ::variables(processes.clone(), all_bytes(names)))?;
-    let decode =
-        |values: &crate::environ::Values| values.iter().map(|value| value.as_deref().map(text)).collect();
-    Ok(processes.iter().map(|process| found.get(&process.identity()).map(decode)).collect())
-}
-
-#[pyfunction]
-pub fn recover_number(py: Python, processes: Vec<Bound<PyProcess>>, name: OsString) -> PyResult<Values> {
-    let processes = unwrap(&processes);
-    let found = py.detach(|| crate::environ::recover_number(processes.clone(), name.as_bytes()))?;
-    Ok(processes.iter().map(|process| found.get(&process.identity()).map(|value| text(value))).collect())
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -14,6 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
+_ABOUT = "Ends a job's processes: all of them, nothing else, within a known time."
 _COMMANDS = {
     "sweep": "clean a node of leftover processes and their files",
     "stop": "end a run without losing its checkpoint",
@@ -32,10 +34,7 @@ reaper tree torchrun
 def _dispatch(words: list[str]) -> int:
     if not words or words[0] not in _COMMANDS:
         listing = "\n".join(f"  {name:7}{summary}" for name, summary in _COMMANDS.items())
-        about = (
-            f"Ends a job's processes: all of them, nothing else, within a known time.\n\ncommands:\n{listing}"
-        )
-        parser = Parser("reaper", about, _EXAMPLES)
+        parser = Parser("reaper", f"{_ABOUT}\n\ncommands:\n{listing}", _EXAMPLES)
         parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="each has its own --help")
         parser.add_argument("--version", action="version", version=f"reaper {VERSION}")
         parser.parse_args(words[:1])
@@ -54,5 +53,6 @@ def _dispatch(words: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # Nearly all that a command makes, it keeps.
     # The commands flush as they write. Tearing the interpreter down would only add milliseconds.
     os._exit(_dispatch(sys.argv[1:]))

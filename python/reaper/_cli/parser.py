@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 DONE, NOTHING_TO_DO, STILL_THERE, BAD_USAGE, INTERRUPTED = 0, 1, 2, 3, 130
+PATTERN_HELP = "a regular expression for comm or command line"
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+) *([a-z]*)"
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -21,16 +22,22 @@ _BYTES = {"b": 1} | {
 }
 
 
+# The commands speak English. Looking for translations of argparse's own words takes a twentieth of a run.
+argparse._ = str  # type: ignore[attr-defined]
+
+
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    """With no width it would import shutil to find one, at every start."""
+    return argparse.RawDescriptionHelpFormatter(prog, max_help_position=26, width=80)
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str, examples: str, failure: int = BAD_USAGE) -> None:
         super().__init__(
             prog=prog,
             description=description,
             epilog="examples:" + examples.rstrip().replace("\n", "\n  "),
-            # With no width it imports shutil to find one, at every start.
-            formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(
-                prog, max_help_position=26, width=80
-            ),
+            formatter_class=_formatter,
             allow_abbrev=False,
         )
         self._failure = failure

@@ -9,9 +9,9 @@ from .. import _native
 from .._members import Members
 from .._native import Process
 from .._pipeline import Pipes
-from .._targets import ancestors, lookup, refuse_untouchable, resolve
+from .._targets import ancestors, lookup, refuse_untouchable, resolve, tops
 from .._text import label, some
-from .state import Run
+from .run_record import Run
 
 _CLOCK_SLACK = 2.0
 """A process that started up to this long after the file was written may still be the one it names."""
@@ -69,9 +69,8 @@ class Reach:
                 reach._doubt_group(process, run.pgid)
         else:
             if process:
-                reach.notes.append(
-                    f"pid {run.pid} now belongs to another process ({process.comm}): left alone"
-                )
+                note = f"pid {run.pid} now belongs to another process ({process.comm}): left alone"
+                reach.notes.append(note)
             reach._take_recorded_group(run, run.pgid or run.pid)
         return reach
 
@@ -89,8 +88,7 @@ class Reach:
             self.notes.append(f"group {pgid} is this command's own, and is left alone")
         elif group:
             self.groups.append(pgid)
-            inside = {process.pid for process in group}
-            self.roots += [each for each in group if each.ppid not in inside and each not in self.roots]
+            self.roots += [each for each in tops(group) if each not in self.roots]
 
     def _take_recorded_group(self, run: Run, pgid: int) -> None:
         """A group's number is not reused while it has a member, so one old member vouches for all."""
@@ -120,12 +118,10 @@ class Reach:
         taken = tree | (set() if inherited_input else pipes.upstream([process]) - above)
         readers = pipes.downstream(tree) - above
         taken |= {reader for reader in readers if pipes.upstream([reader]) <= taken | readers}
-        inside = {each.pid for each in taken}
-        self.roots += [each for each in taken if each.ppid not in inside and each != process]
+        self.roots += [each for each in tops(taken) if each != process]
         if others := [label(each) for each in group if each not in taken and each not in above]:
-            self.notes.append(
-                f"also in group {process.pgid}, perhaps other runs, and left alone: {some(others)}"
-            )
+            note = f"also in group {process.pgid}, perhaps other runs, and left alone: {some(others)}"
+            self.notes.append(note)
 
 
 def _is_callers(pgid: int) -> bool:

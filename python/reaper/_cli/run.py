@@ -11,7 +11,8 @@ import os
 import signal
 from contextlib import nullcontext, suppress
 
-from .._deadline import is_readable, within
+from .._calls import within
+from .._deadline import is_readable
 from .._targets import is_running
 from .._text import some
 from . import output
@@ -27,6 +28,8 @@ reaper run --name train --detach -- python train.py
 reaper stop train
 """
 TIMED_OUT, FAILURE, CANNOT_EXECUTE, NOT_FOUND = 124, 125, 126, 127
+_START_FAILURES = {FileNotFoundError: NOT_FOUND, BlockingIOError: FAILURE}
+_LOG_HELP = "append the output here (default with --detach: DIR/NAME.log)"
 _START_TIME, _OPEN_TIME = 60.0, 10.0
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 
@@ -37,12 +40,7 @@ def describe(parser: Parser) -> None:
     add("--name", help="write DIR/NAME.pid and DIR/NAME.env, for reaper stop")
     add("--state-dir", type=path, metavar="DIR", help=FOLDER_HELP)
     add("--detach", action="store_true", help="go on in the background, and print the command's pid")
-    add(
-        "--log",
-        type=path,
-        metavar="FILE",
-        help="append the output here (default with --detach: DIR/NAME.log)",
-    )
+    add("--log", type=path, metavar="FILE", help=_LOG_HELP)
     add("--timeout", type=duration, metavar="D", help="end the command after this long")
     add("--grace", type=duration, default=30, metavar="D", help="time between TERM and KILL (default: 30s)")
     add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the command and its arguments")
@@ -57,10 +55,9 @@ def perform(arguments: argparse.Namespace) -> int:
     if arguments.state_dir and arguments.name is None:
         raise ValueError("--state-dir needs --name")
     files = None if arguments.name is None else StateFiles.named(arguments.name, arguments.state_dir)
-    log = arguments.log or (
-        files.pid_path.removesuffix("pid") + "log" if files and arguments.detach else None
-    )
+    log = arguments.log
     if files:
+        log = log or (files.pid_path.removesuffix("pid") + "log" if arguments.detach else None)
         files.make_folder()
     _open_standard_streams()
     descriptor = within(_OPEN_TIME, f"opening {log}", lambda: os.open(log, _APPEND, 0o666)) if log else None
@@ -75,9 +72,7 @@ def perform(arguments: argparse.Namespace) -> int:
                 supervisor.start(command, descriptor)
             except OSError as error:
                 output.note(f"reaper run: error: {output.cause(error)}")
-                return {FileNotFoundError: NOT_FOUND, BlockingIOError: FAILURE}.get(
-                    type(error), CANNOT_EXECUTE
-                )
+                return _START_FAILURES.get(type(error), CANNOT_EXECUTE)
             if files:
                 files.record(supervisor.popen.pid, supervisor.work.root, supervisor.work.mark)
         if launcher and descriptor:
@@ -129,10 +124,8 @@ def _claim(files: StateFiles) -> None:
     probe = StateFiles(files.pid_path, owns_env=True)
     if run := probe.read(claims_too=True):
         reach = Reach.of_run(run)
-        members = reach.members(look_only=True)
-        members.refresh()
         starting = not run.pid and not run.before_this_boot and is_running(run.supervisor)
-        if starting or reach.doubtful or members.tree.living():
+        if starting or reach.doubtful or reach.members(look_only=True).look():
             raise ValueError(taken)
         probe.remove()
     try:

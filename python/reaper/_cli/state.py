@@ -1,17 +1,18 @@
-"""A run's two state files: where they are, whether they can be trusted, and what they record."""
+"""A run's two state files: where they are, whether they can be trusted, and how they are changed."""
 
 from __future__ import annotations
 
 import fcntl
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from .. import _records
-from .._deadline import Deadline, within
-from .._native import FIRST_MARK, LAST_MARK, Process
+from .._calls import within
+from .._deadline import Deadline
+from .._native import Process
 from . import state_format
+from .run_record import Run, env_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,63 +20,8 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-FORMAT = "1"
 FOLDER_HELP = "default: $ARTIFACT_ROOT/run_state, else reaper in $XDG_STATE_HOME or ~/.local/state"
 _STORAGE_TIME = 10.0
-
-
-class Run:
-    """What the state files say. Only `reaper run` records the fields from `start` on."""
-
-    def __init__(
-        self, pid: int | None, written: float, variables: dict[str, str], env_written: float = 0
-    ) -> None:
-        if variables.get("REAPER_FORMAT", FORMAT) != FORMAT:
-            raise ValueError(f"it is in format {variables['REAPER_FORMAT']}, which needs a newer reaper")
-        if pid and variables.get("REAPER_PID", str(pid)) != str(pid):
-            variables = {}  # They are an earlier run's.
-        self.pid = pid
-        self.written = written
-        self.env_written = env_written
-        self.pgid = (
-            state_format.process_id(variables["PGID"], "process group") if "PGID" in variables else None
-        )
-        self.host = variables.get("REAPER_HOST") or state_format.host(variables)
-        self.start = _number(variables.get("REAPER_START"))
-        self.mark = _number(variables.get("REAPER_MARK"))
-        if self.mark is not None and not FIRST_MARK <= self.mark <= LAST_MARK:
-            raise ValueError(f"{self.mark} is not a mark")
-        self.supervisor = _identity(variables.get("REAPER_SUPERVISOR"))
-        self.boot = variables.get("REAPER_BOOT_ID")
-        self.namespace = variables.get("REAPER_PID_NAMESPACE")
-
-    @property
-    def before_this_boot(self) -> bool:
-        return self.boot not in (None, _records.place()[0])
-
-    def refuse_if_foreign(self) -> None:
-        here, host = os.uname().nodename.lower(), (self.host or "").lower()
-        # A script may have written the short name, or the long one.
-        if host and host not in (here, here.partition(".")[0]) and host.partition(".")[0] != here:
-            where = f"on host {self.host}"
-        elif not self.before_this_boot and self.namespace not in (None, _records.place()[1]):
-            where = "in another container (PID namespace)"
-        else:
-            return
-        raise ValueError(
-            f"this run was started {where}: stop it there or, if it has ended, delete its .pid and .env"
-        )
-
-
-def _number(text: str | None) -> int | None:
-    if text is not None and not (text.isascii() and text.isdecimal() and len(text) <= 19):
-        raise ValueError(f"{text[:40]!r} is not a number")
-    return None if text is None else int(text)
-
-
-def _identity(text: str | None) -> tuple[int, int] | None:
-    pid, _, start = (text or "").partition(":")
-    return (_number(pid) or 0, _number(start) or 0) if text else None
 
 
 def default_folder() -> str:
@@ -87,6 +33,10 @@ def default_folder() -> str:
 
 def _version(status: os.stat_result) -> tuple[int, int]:
     return status.st_ino, status.st_mtime_ns
+
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY)
 
 
 def _refuse_if_planted(path: str, status: os.stat_result) -> None:
@@ -124,9 +74,7 @@ class StateFiles:
 
     def _load(self, path: str, parse: Callable[[bytes, float], T]) -> T | None:
         try:
-            with open(
-                path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)
-            ) as file:
+            with open(path, "rb", opener=_open_without_waiting) as file:
                 status = os.fstat(file.fileno())
                 _refuse_if_planted(path, status)
                 self._versions[path] = _version(status)
@@ -189,12 +137,12 @@ class StateFiles:
 
     def claim(self) -> None:
         """Raises FileExistsError if another run, perhaps on another host, was first."""
-        self._in_time(lambda: self._write(self.env_path, _env_text({}), os.link))
+        self._in_time(lambda: self._write(self.env_path, env_text({}), os.link))
 
     def record(self, pid: int, process: Process | None, mark: int | None) -> None:
         start = process._identity[1] if process else 0
         variables = {"PGID": pid, "REAPER_PID": pid, "REAPER_START": start, "REAPER_MARK": mark or ""}
-        self._in_time(lambda: self._write(self.env_path, _env_text(variables), os.replace))
+        self._in_time(lambda: self._write(self.env_path, env_text(variables), os.replace))
         self._in_time(lambda: self._write(self.pid_path, f"{pid}\n", os.replace))
 
     def _write(self, path: str, text: str, publish: Callable[[str, str], None]) -> None:
@@ -211,15 +159,3 @@ class StateFiles:
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(draft)
-
-
-def _env_text(variables: Mapping[str, object]) -> str:
-    boot, namespace = _records.place()
-    own = {
-        "REAPER_FORMAT": FORMAT,
-        "REAPER_HOST": f"'{os.uname().nodename}'",
-        "REAPER_BOOT_ID": boot,
-        "REAPER_PID_NAMESPACE": f"'{namespace}'",
-        "REAPER_SUPERVISOR": "{}:{}".format(*Process(os.getpid())._identity),
-    }
-    return "".join(f"{name}={value}\n" for name, value in {**variables, **own}.items())

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from .._native import LARGEST_PID
+
 LARGEST = 64 << 10
 _PID_LINE = re.compile(
     r"""(?i)(?:(?:export\s+)?PID\s*=\s*)?(["']?)\s*([^\s"'#;]*)\s*\1\s*(?:;\s*)?(?:#.*)?"""
@@ -15,7 +17,6 @@ _TOKEN = re.compile(
     | [^\s;]+ | [\n;]""",
     re.VERBOSE,
 )
-_LARGEST_PID = 1 << 22
 
 
 def _lines(content: bytes) -> list[str]:
@@ -30,7 +31,7 @@ def _lines(content: bytes) -> list[str]:
 def process_id(text: str, what: str) -> int:
     if not re.fullmatch(r"[-+]?[0-9]{1,20}", text):
         raise ValueError(f"{text[:40]!r} is not a {what}")
-    if not 1 < int(text) <= _LARGEST_PID:
+    if not 1 < int(text) <= LARGEST_PID:
         raise ValueError(f"{int(text)} is not a {what} that may be signalled")
     return int(text)
 
@@ -67,7 +68,6 @@ def parse_env(content: bytes) -> dict[str, str]:
 
 def host(variables: dict[str, str]) -> str | None:
     """The node that a script has recorded. HOST is often only the address that a server listens on."""
-    name = variables.get("HOSTNAME") or (
-        "" if "." in variables.get("HOST", "") else variables.get("HOST", "")
-    )
+    short = variables.get("HOST", "")
+    name = variables.get("HOSTNAME") or ("" if "." in short else short)
     return name if re.fullmatch(r"(?i)(?!localhost\b)[a-z][\w.-]*", name) else None

@@ -13,13 +13,14 @@ from .._ladder import Ladder
 from .._native import SIGTERM
 from .._policy import Policy
 from .._report import Entry, Report
-from .._targets import lookup, recall
+from .._targets import lookup, recall, tops
 from .._text import count
 from . import output
 from .parser import DONE, INTERRUPTED, NOTHING_TO_DO, STILL_THERE, Parser, duration, path, signal
 from .progress import Progress
 from .reach import Reach
-from .state import FOLDER_HELP, Run, StateFiles
+from .run_record import Run
+from .state import FOLDER_HELP, StateFiles
 
 EXAMPLES = """
 reaper stop train        reads $ARTIFACT_ROOT/run_state/train.pid
@@ -59,10 +60,10 @@ def perform(arguments: argparse.Namespace) -> int:
     files, words = _target(arguments)
     run = files.read() if files else None
     if files and not run:
-        report, status, code, summary = (
+        report, code, status, summary = (
             Report(),
-            "no pid file",
             NOTHING_TO_DO,
+            "no pid file",
             f"there is no {files.pid_path}",
         )
         summary += "; leave .pid off a name, or use --pid-file" if files.pid_path.endswith(".pid.pid") else ""
@@ -117,9 +118,8 @@ def _climb(policy: Policy, reach: Reach) -> tuple[Report, int]:
     finally:
         progress.clear()
     # The tree, or the tag of an earlier `stop`, has vouched for those that turned out to be members.
-    reach.doubtful = [
-        each for each in reach.doubtful if each.is_alive() and not members.tree.includes(each._identity)
-    ]
+    doubtful = [each for each in reach.doubtful if not members.tree.includes(each._identity)]
+    reach.doubtful = [each for each in doubtful if each.is_alive()]
     report.abandoned += [Entry(each.comm, each.pid, _DOUBT) for each in reach.doubtful]
     return report, code if report.abandoned else DONE
 
@@ -141,11 +141,10 @@ def _list_survivors(report: Report, reach: Reach, words: list[str], *, forced: b
         output.note(f"  {entry}")
     survivors = {entry.pid for entry in report.abandoned if entry.pid}
     targets = [words]
-    if (
-        words[0] == "--pid" and int(words[1]) not in survivors
-    ):  # Nothing leads from that pid to them any more.
-        tops = [each for each in map(lookup, survivors) if each and each.ppid not in survivors]
-        targets = [["--pid", str(top.pid)] for top in tops[:_MOST_LISTED]]
+    if words[0] == "--pid" and int(words[1]) not in survivors:
+        # Nothing leads from that pid to them any more.
+        remaining = tops(list(filter(None, map(lookup, survivors))))
+        targets = [["--pid", str(top.pid)] for top in remaining[:_MOST_LISTED]]
     if reach.doubtful:
         output.note("If they are the run's, stop them with:")
         targets = [["--pid", str(reach.doubtful[0].pgid)]]

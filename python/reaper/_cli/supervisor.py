@@ -49,19 +49,16 @@ class Supervisor(Reaper):
                 signal.signal(number, lambda number, frame: None)
 
     def start(self, command: list[str], log: int | None) -> None:
-        options = {"stdout": log, "stderr": log, "close_fds": False, "env": _original_environment()}
+        options: dict[str, object] = {"stdout": log, "stderr": log, "close_fds": False}
+        options.update(env=_original_environment(), preexec_fn=self._terminal.enter_own_group)
         try:
-            self.popen = self.spawn(command, preexec_fn=self._terminal.enter_own_group, **options)
+            self.popen = self.spawn(command, **options)
         except OSError as error:
             self._terminal.reclaim()
             if error.errno != errno.ENOEXEC:
                 raise
             # A shell runs a script that has no #! line.
-            self.popen = self.spawn(
-                ["/bin/sh", "-c", 'exec "$0" "$@"', *command],
-                preexec_fn=self._terminal.enter_own_group,
-                **options,
-            )
+            self.popen = self.spawn(["/bin/sh", "-c", 'exec "$0" "$@"', *command], **options)
         (self.work,) = self._register.all()
 
     def watch(self, timeout: float | None) -> bool:

@@ -8,13 +8,11 @@ from __future__ import annotations
 import argparse
 import sys
 
-from .. import _native
-from .._sweep import SweepReport, sweep
+from .._sweep import sweep
 from .._sweep.presets import PRESETS
 from .._sweep.reasons import Hint
-from .._text import printable
 from . import output
-from .parser import DONE, STILL_THERE, Parser, duration, size
+from .parser import DONE, PATTERN_HELP, STILL_THERE, Parser, duration, size
 
 EXAMPLES = """
 reaper sweep --dry-run        what is left over, and why
@@ -22,34 +20,27 @@ reaper sweep my_trainer --path '/dev/shm/my-*'
 reaper sweep --gpu 0,1 --max-gpu-mem 500MiB
 srun --ntasks-per-node=1 python -m reaper sweep --preset all
 """
-_LONGEST_TITLE = 100
+_OWN_OPTIONS = ("patterns", "preset", "path", "json", "verbose", "quiet")
+"""The others go to `sweep` as they are."""
 
 
 def describe(parser: Parser) -> None:
     parser.usage = "%(prog)s [options] [PATTERN...]"
     add = parser.add_argument_group("what to take").add_argument
-    add("patterns", nargs="*", metavar="PATTERN", help="a regular expression for comm or command line")
+    add("patterns", nargs="*", metavar="PATTERN", help=PATTERN_HELP)
     add("--preset", action="append", default=[], metavar="NAME", help=f"{', '.join(PRESETS)} or all")
     add("--path", action="append", default=[], metavar="GLOB", help="files and folders to remove; quote it")
-    add(
-        "--gpu",
-        nargs="?",
-        const=True,
-        default=False,
-        metavar="IDS",
-        help="the holders of these GPUs, or of any",
-    )
+    add("--gpu", nargs="?", const=True, metavar="IDS", help="the holders of these GPUs, or of any")
     add("--job", metavar="ID", help="only this Slurm job, even if it is live; alone, all of it")
 
     group = parser.add_argument_group("what to spare")
-    group.add_argument(
-        "--exclude", action="append", default=[], metavar="PATTERN", help="these, with their trees"
-    )
-    group.add_argument("--older-than", type=duration, metavar="D", help="whatever is younger")
+    add = group.add_argument
+    add("--exclude", action="append", default=[], metavar="PATTERN", help="these, with their trees")
+    add("--older-than", type=duration, metavar="D", help="whatever is younger")
     users = group.add_mutually_exclusive_group()
     users.add_argument("--user", help="all but this user's (default: all but your own)")
     users.add_argument("--all-users", action="store_true", help="nobody for who they are")
-    group.add_argument("--exclusive", action="store_true", help="state that other Slurm jobs here have ended")
+    add("--exclusive", action="store_true", help="state that other Slurm jobs here have ended")
 
     group = parser.add_argument_group("how")
     add = group.add_argument
@@ -66,64 +57,21 @@ def describe(parser: Parser) -> None:
 def perform(arguments: argparse.Namespace) -> int:
     _refuse_expanded_glob(sys.argv, arguments.patterns)
     output.listen(warnings=not arguments.quiet, steps=arguments.verbose)
-    same = (
-        "exclude",
-        "job",
-        "exclusive",
-        "user",
-        "all_users",
-        "older_than",
-        "gpu",
-        "max_gpu_mem",
-        "grace",
-        "kill_wait",
-    )
-    report = sweep(
-        *arguments.patterns,
-        presets=[name for names in arguments.preset for name in names.split(",")],
-        paths=arguments.path,
-        dry_run=arguments.dry_run,
-        **{name: getattr(arguments, name) for name in same},
-    )
+    options = {name: value for name, value in vars(arguments).items() if name not in _OWN_OPTIONS}
+    presets = [name for names in arguments.preset for name in names.split(",")]
+    report = sweep(*arguments.patterns, presets=presets, paths=arguments.path, **options)
     if arguments.json:
         output.document(report.as_dict())
-    if arguments.verbose or (arguments.dry_run and not arguments.quiet and not arguments.json):
-        _draw(
-            report,
-            output.Screen(output.STDOUT if arguments.dry_run and not arguments.json else output.STDERR),
-        )
-    elif not arguments.quiet and not arguments.json:
+    for_people = not arguments.quiet and not arguments.json
+    if arguments.verbose or (arguments.dry_run and for_people):
+        from .verdicts import draw
+
+        draw(report, output.Screen(output.STDOUT if arguments.dry_run and for_people else output.STDERR))
+    elif for_people:
         for line in report._spared_for(Hint):
             output.note(f"reaper: {line}")
     (output.note if arguments.json else output.say)(str(report))
     return DONE if report.ok else STILL_THERE
-
-
-def _draw(report: SweepReport, screen: output.Screen) -> None:
-    """Only the command line is ever cut, never the reason."""
-    from . import forest
-
-    verdicts = {entry.pid: ("spare", entry.reason) for entry in report.spared}
-    verdicts |= {entry.pid: ("take", entry.reason) for entry in report.selected}
-    processes = [report._processes[pid] for pid in sorted(report._processes)]
-    _native.load_cmdlines(processes)
-    digits = len(str(max(report._processes, default=0)))
-    rows = []
-    for branch, (process,) in forest.rows(processes, fold=False, unicode=screen.unicode):
-        title = forest.title(process)
-        title = title if len(title) <= _LONGEST_TITLE else title[: _LONGEST_TITLE - 3] + "..."
-        rows.append((*verdicts[process.pid], f"{process.pid:>{digits}} {branch}{title}"))
-    rows += [("remove", entry.reason, printable(entry.name)) for entry in report.selected_paths]
-    rows += [("keep", entry.reason, printable(entry.name)) for entry in report.kept]
-    lines = []
-    for verb, reason, subject in rows:
-        why = f"  ({printable(reason)})"
-        subject = screen.cut(subject, min(7 + len(why), (screen.width or 0) // 2))
-        style = output.RED if verb in ("take", "remove") else None
-        lines.append(f"{screen.paint(style, f'{verb:6}')} {subject}{screen.paint(output.DIM, why)}")
-    if report.unreadable:
-        lines.append(f"(the files of {report.unreadable} other processes could not be read)")
-    screen.show(lines)
 
 
 def _refuse_expanded_glob(words: list[str], patterns: list[str]) -> None:

@@ -6,16 +6,15 @@ With neither, it shows the whole node."""
 from __future__ import annotations
 
 import argparse
-import os
 
 from .. import _native
 from .._functions import descendants, find
 from .._members import Members
 from .._native import Process
 from .._pipeline import own_pipeline
-from .._targets import resolve
+from .._targets import caller, resolve
 from . import forest, output
-from .parser import DONE, NOTHING_TO_DO, Parser
+from .parser import DONE, NOTHING_TO_DO, PATTERN_HELP, Parser
 
 EXAMPLES = """
 reaper tree
@@ -27,11 +26,10 @@ _STATE_STYLES = {"D": output.RED, "T": output.YELLOW, "t": output.YELLOW, "Z": o
 
 def describe(parser: Parser) -> None:
     parser.usage = "%(prog)s [PATTERN...] [--pid PID] [--json]"
-    parser.add_argument(
-        "patterns", nargs="*", metavar="PATTERN", help="a regular expression for comm or command line"
-    )
-    parser.add_argument("--pid", type=int, action="append", default=[], help="the tree of this process")
-    parser.add_argument("--json", action="store_true", help="print one JSON document, with nothing folded")
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="PATTERN", help=PATTERN_HELP)
+    add("--pid", type=int, action="append", default=[], help="the tree of this process")
+    add("--json", action="store_true", help="print one JSON document, with nothing folded")
 
 
 def perform(arguments: argparse.Namespace) -> int:
@@ -56,14 +54,11 @@ def _select(patterns: list[str], pids: list[int]) -> list[Process]:
             roots += set(matches) - own_pipeline()
         members = Members(look_only=True)
         members.add_roots(roots)
-        members.refresh()
-        found = {*roots, *members.tree.living()}
+        found = {*roots, *members.look()}
         # A kill would stop short of these, but they belong in the picture.
         for process in (*members.spared, *found.intersection(_native.lineage())):
             found |= {process, *descendants(process)}
-    processes = sorted(
-        (process for process in found if process.pid != os.getpid()), key=lambda process: process.pid
-    )
+    processes = sorted(found - {caller()}, key=lambda process: process.pid)
     _native.load_cmdlines(processes)
     return processes
 

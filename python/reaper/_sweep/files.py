@@ -7,7 +7,8 @@ import re
 from collections.abc import Callable
 
 from .. import _native
-from .._deadline import Deadline, relay
+from .._calls import relay
+from .._deadline import Deadline
 from .._remove import LEAST_TIME, NO_ANSWER, explain, remove_all
 from . import globs
 from .presets import PRECIOUS

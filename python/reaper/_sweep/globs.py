@@ -7,7 +7,7 @@ import os
 import re
 from fnmatch import fnmatchcase
 
-from .._remove import holds_a_home, is_landmark, landmarks
+from .._landmarks import holds_a_home, landmark, names_in
 
 _MOST_NAMES = 256
 
@@ -21,10 +21,6 @@ def _is_vague(name: str) -> bool:
     return _is_wild(name) and not any(map(str.isalnum, re.sub(r"\[[!^]?.[^\]]*\]", "", name)))
 
 
-def _names(path: str) -> list[str]:
-    return [name for name in path.split("/") if name not in ("", ".")]
-
-
 def _stem(names: list[str]) -> list[str]:
     """What a glob names all of."""
     return _stem(names[:-1]) if names and _is_vague(names[-1]) else names
@@ -33,49 +29,37 @@ def _stem(names: list[str]) -> list[str]:
 def checked_glob(glob: str) -> str:
     """Refuses what an unset shell variable makes of a glob. Returns the others in plain form."""
     full = os.path.expanduser(glob)
-    names = _names(full)
+    names = names_in(full)
     if not full.startswith("/"):
         raise ValueError(f"refusing the path {glob!r}: it is not absolute; is a shell variable unset?")
     if ".." in names or "**" in names or "\0" in full or len(names) > _MOST_NAMES:
         raise ValueError(f"refusing the path {glob!r}: it has .., **, a NUL or over {_MOST_NAMES} parts")
-    stem = _stem(names)
-    for landmark in (*landmarks(), "/home/" + "".join(stem[1:2]), "/" + "".join(stem[:1])):
-        start = _names(landmark)[: len(stem)]
-        if len(start) == len(stem) and all(
-            a == b or fnmatchcase(a, b) for a, b in zip(start, stem, strict=True)
-        ):
-            raise ValueError(
-                f"refusing the path {glob!r}: it names all of /{'/'.join(start)}; is a shell variable unset?"
-            )
+    if folder := landmark(_stem(names), fnmatchcase):
+        raise ValueError(f"refusing the path {glob!r}: it names all of {folder}; is a shell variable unset?")
     return "/" + "/".join(names) + ("/" if full.endswith("/") else "")
 
 
 def fixed_part(glob: str) -> str:
     """The folder that all matches lie under."""
-    names = _names(glob)[:-1]
+    names = names_in(glob)[:-1]
     return "/" + "/".join(names[: next((at for at, name in enumerate(names) if _is_wild(name)), len(names))])
 
 
 def expand(glob: str, trusted: str) -> list[str]:
     """Symlinks are followed only in `trusted`, the start of the glob. A final slash asks for folders."""
-    names, depth = _names(glob), len(_names(trusted))
+    names, depth = names_in(glob), len(names_in(trusted))
     paths = [os.path.realpath(trusted)]
     if paths[0] != trusted:
         checked_glob(os.path.join(paths[0], *names[depth:]))
     for reached in range(depth, len(names) + 1):
-        if (
-            trusted != "/"
-            and reached == len(_stem(names))
-            and (home := next(filter(holds_a_home, paths), None))
-        ):
+        names_all = trusted != "/" and reached == len(_stem(names))
+        if names_all and (home := next(filter(holds_a_home, paths), None)):
             raise ValueError(f"refusing the path {glob!r}: it names all of {home}, which is or holds a home")
         if reached < len(names):
-            paths = [
-                os.path.join(folder, entry) for folder in paths for entry in _matches(folder, names[reached])
-            ]
+            paths = [os.path.join(path, entry) for path in paths for entry in _matches(path, names[reached])]
     if glob.endswith("/"):
         paths = [path for path in paths if not os.path.islink(path) and os.path.isdir(path)]
-    return sorted(path for path in paths if not is_landmark(path))
+    return sorted(path for path in paths if not landmark(names_in(path)))
 
 
 def _matches(folder: str, name: str) -> list[str]:

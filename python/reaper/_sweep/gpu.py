@@ -7,16 +7,21 @@ import re
 import stat
 
 from .. import _native
-from .._native import Patterns, Process
+from .._native import Process
+from .._report import Entry
 from . import nvml
 from .reasons import Doubt
+from .report import SweepReport
 from .request import Request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .nvml import Card
 
-DRIVER_TIME = 5.0
+_DRIVER_TIME = 5.0
+_NODE = r"nvidia(\d+)"
+_UNREADABLE = Doubt("cannot read its descriptors, to look for GPUs")
+_UNPLACED = Doubt("it has other GPUs open too, and the driver does not place it on these")
 _WATCHERS = (
     *("Xorg", "Xwayland", "btop", "dcgm-exporter", "dcgmi", "gpustat", "nv-fabricmanage", "nv-hostengine"),
     *("nvidia-cuda-mps", "nvidia-imex", "nvidia-persiste", "nvidia-powerd", "nvidia-smi", "nvitop", "nvtop"),
@@ -38,41 +43,44 @@ class Gpus:
         from .isolated import call
 
         try:
-            return call(nvml.cards, self._request.gpu_ids, limit, seconds, seconds=seconds + DRIVER_TIME)
+            return call(nvml.cards, self._request.gpu_ids, limit, seconds, seconds=seconds + _DRIVER_TIME)
         except (OSError, ValueError) as error:
             self.trouble = f"the GPU driver gave no figure: {error}"
             return None
 
-    def memory(self, wait: float) -> list[int | None] | None:
-        """The bytes in use on each GPU, after up to `wait` seconds for them to fall below the limit."""
-        limit = self._request.max_gpu_mem
-        cards = self._cards(limit, wait if limit else 0)
-        if cards is None:
-            return None
-        return [card["used"] for card in cards if nvml.is_named(card, self._request.gpu_ids)]
+    def conclude(self, report: SweepReport) -> None:
+        """Reports the memory in use, once it has had `kill_wait` to fall below the limit."""
+        ids, limit = self._request.gpu_ids, None if report.dry_run else self._request.max_gpu_mem
+        if self.trouble and ids:
+            reason = "without the driver, the GPUs named cannot be told apart"
+            report.errors.append(Entry("--gpu", None, reason))
+        cards = self._cards(limit, self._request.policy.kill_wait if limit else 0)
+        used = [card["used"] for card in cards or () if nvml.is_named(card, ids)]
+        report.has_gpu = cards is None or bool(used)
+        if used and None not in used:
+            report.gpu_mem_mib = sum(-(-each >> 20) for each in used)
+        if limit and report.has_gpu:
+            if report.gpu_mem_mib is None:
+                report.errors.append(Entry("GPU memory", None, "unknown, so not known to be below the limit"))
+            elif max(used) >= limit:
+                report.errors.append(Entry("GPU memory", None, f"{max(used) >> 20} MiB in use on one GPU"))
 
     def holders(self) -> tuple[dict[Process, str], dict[Process, str]]:
         """Those that hold the GPUs asked for, and those that are spared, with reasons.
 
         Descriptors decide, because NVML misses forked workers, and in a container gives the host's pids.
         """
-        minors = sorted(
-            int(found[1]) for name in os.listdir("/dev") if (found := re.fullmatch(r"nvidia(\d+)", name))
-        )
+        minors = sorted(int(found[1]) for name in os.listdir("/dev") if (found := re.fullmatch(_NODE, name)))
         wanted, users = (set(minors), {}) if self._request.gpu_ids is None else self._named()
+        if not wanted:
+            return {}, {}
         devices = [(f"/dev/nvidia{minor}", [_file_id(f"/dev/nvidia{minor}")]) for minor in minors]
-        uses, unreadable = (
-            _native.holders(_native.scan(Patterns([]), self._request.uid), devices, False)
-            if wanted
-            else ([], [])
-        )
+        uses, unreadable = _native.holders(devices, mappings=False, uid=self._request.uid)
         opened: dict[Process, set[int]] = {}
         for place, process in uses:
             opened.setdefault(process, set()).add(minors[place])
         taken = {}
-        spared: dict[Process, str] = dict.fromkeys(
-            unreadable, Doubt("cannot read its descriptors, to look for GPUs")
-        )
+        spared: dict[Process, str] = dict.fromkeys(unreadable, _UNREADABLE)
         for process, held in opened.items():
             if not held & wanted:
                 continue
@@ -81,9 +89,7 @@ class Gpus:
             elif held <= wanted or users.get(process.pid, set()) & wanted:
                 taken[process] = f"holds /dev/nvidia{min(held & wanted)}"
             else:  # CUDA also opens GPUs that it does not compute on.
-                spared[process] = Doubt(
-                    "it has other GPUs open too, and the driver does not place it on these"
-                )
+                spared[process] = _UNPLACED
         return taken, spared
 
     def _named(self) -> tuple[set[int], dict[int, set[int]]]:

@@ -13,7 +13,8 @@ from collections.abc import Callable
 from functools import partial
 
 from .. import _child
-from .._deadline import Call, Deadline, is_readable
+from .._calls import Call
+from .._deadline import Deadline, is_readable
 from .._functions import reap
 from .._targets import resolve
 

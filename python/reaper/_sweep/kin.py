@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 
 from .._native import Patterns, Process
 from .presets import CHILD_ONLY, LAUNCHERS
@@ -14,14 +14,6 @@ class Kin:
     def __init__(self) -> None:
         self._by_pid: dict[int, Process | None] = {0: None}
         self._child_only: Patterns | None = None
-
-    def learn(self, processes: Iterable[Process]) -> None:
-        """Saves reading again the parents that a scan has found."""
-        found = {process.pid: process for process in processes}
-        for process in found.values():
-            parent = found.get(process.ppid)
-            if parent and parent._identity[1] <= process._identity[1]:
-                self._by_pid[process.ppid] = parent
 
     def parent(self, process: Process) -> Process | None:
         if process.ppid not in self._by_pid:
@@ -44,6 +36,11 @@ class Kin:
         """Whether its parent is an init, which mostly means that the one that started it has died."""
         parent = self.parent(process)
         return process.ppid == 1 or (parent is not None and parent.comm in _ADOPTERS)
+
+    def adopted_among(self, processes: Sequence[Process]) -> list[Process]:
+        """Saves reading again the parents that are among them."""
+        ordinary = {each.pid for each in processes if each.pid != 1 and each.comm not in _ADOPTERS}
+        return [each for each in processes if each.ppid not in ordinary and self.is_adopted(each)]
 
     def is_stray_worker(self, process: Process) -> bool:
         """A worker that is only ever its launcher's child, whose parent is now another program.

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
-
 from .. import _native, _records
 from .._finish import members_of
 from .._marks import Marks
 from .._native import Patterns, Process
-from .._targets import is_running
+from .._targets import caller, is_running
 from .presets import PRESETS
 from .reasons import Hint
 from .request import Request
@@ -23,7 +21,6 @@ if TYPE_CHECKING:
 class Leftovers:
     def __init__(self, request: Request, sparing: Sparing) -> None:
         everything = _native.scan(Patterns([]), request.uid)
-        sparing.kin.learn(everything)
         self.suspects: dict[Process, str] = {}
         self.records: list[tuple[Record, list[Process]]] = []
         """Reapers whose owner and guardian have died, with what is left of their jobs."""
@@ -34,7 +31,7 @@ class Leftovers:
         self.wedged = [process for process in everything if process._wedged]
 
         # Only those of jobs that have ended get past the rules for sparing.
-        orphans = list(filter(sparing.kin.is_adopted, everything))
+        orphans = sparing.kin.adopted_among(everything)
         sparing.origins.load(orphans)
         for process in orphans:
             if job := sparing.origins[process].job:
@@ -46,18 +43,15 @@ class Leftovers:
     def _add_dead_reapers(self, request: Request, sparing: Sparing) -> None:
         users = _records.users() if request.uid is None else {request.uid}
         records = [record for uid in users for record in _records.load_reapers(uid)]
-        records = [
-            each for each in records if not is_running(each["owner"]) and not is_running(each.get("guardian"))
-        ]
-        marks = Marks(Process(os.getpid())._identity)
+        records = [it for it in records if not is_running(it["owner"]) and not is_running(it.get("guardian"))]
+        marks = Marks(caller()._identity)
         marks.users |= users
         carried = {mark for p in (_native.select() if records else ()) for mark in marks.chain(p._mark())}
         for record in records:
             living = []
             if any(mark in carried or is_running(each.get("root")) for mark, each in record["marks"].items()):
                 members = members_of(record, look_only=True)
-                members.refresh()
-                living = members.tree.living()
+                living = members.look()
                 sparing.protected.update(members.spared)
             self.records.append((record, living))
             if _forces(record):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 _FOLDER = r"(?:[^ ]*/)?"
 _PYTHON = rf"{_FOLDER}(?:python|pypy)[0-9.]*t?(?: -[bdeiopqsuv]+| -[wx] ?[^ ]+)*"
 ANY_PYTHON = rf"(?i)^{_PYTHON}(?: |$)"
@@ -126,5 +128,6 @@ LARGEST_OUTSIDE_SHM = 64 << 10
 """What goes on in /tmp is sockets and rendezvous files. Anything larger is somebody's data."""
 
 
-def paths_of(name: str) -> list[str]:
-    return [path for each in (name, *PRESETS[name].builds_on) for path in PRESETS[each].paths]
+def paths_of(names: Iterable[str]) -> list[str]:
+    leaving = [each for name in names for each in (name, *PRESETS[name].builds_on)]
+    return [path for name in leaving for path in PRESETS[name].paths]

@@ -8,6 +8,18 @@ from .._native import Process
 from .._report import Entry
 from .._text import printable, some
 
+_PLAIN_FIELDS = (
+    "host",
+    "ok",
+    "dry_run",
+    "procs",
+    "reaped",
+    "gpu_mem",
+    "gpu_mem_mib",
+    "removed",
+    "unreadable",
+)
+
 
 class SweepReport:
     """Its `str` is the status line. In entries for paths, `name` is the path."""
@@ -43,9 +55,9 @@ class SweepReport:
 
     @property
     def gpu_mem(self) -> str:
-        return (
-            "n/a" if not self.has_gpu else "unknown" if self.gpu_mem_mib is None else f"{self.gpu_mem_mib}MiB"
-        )
+        if not self.has_gpu:
+            return "n/a"
+        return "unknown" if self.gpu_mem_mib is None else f"{self.gpu_mem_mib}MiB"
 
     def _entries(self, reasons: dict[Process, str]) -> list[Entry]:
         self._processes.update({process.pid: process for process in reasons})
@@ -60,9 +72,8 @@ class SweepReport:
         return [f"spared {some(names, 5)}: {reason}" for reason, names in by_reason.items()]
 
     def __str__(self) -> str:
-        figures = (
-            f"procs={self.procs} gpu_mem={self.gpu_mem} reaped={self.reaped} removed={len(self.removed)}"
-        )
+        figures = f"procs={self.procs} gpu_mem={self.gpu_mem} reaped={self.reaped}"
+        figures += f" removed={len(self.removed)}"
         return f"[node-cleanup] {printable(self.host)} {figures}" + (" dry-run" if self.dry_run else "")
 
     def __repr__(self) -> str:
@@ -70,18 +81,7 @@ class SweepReport:
 
     def as_dict(self) -> dict[str, object]:
         """The same in plain values, ready for JSON."""
-        plain = (
-            "host",
-            "ok",
-            "dry_run",
-            "procs",
-            "reaped",
-            "gpu_mem",
-            "gpu_mem_mib",
-            "removed",
-            "unreadable",
-        )
-        document: dict[str, object] = {name: getattr(self, name) for name in plain}
+        document: dict[str, object] = {name: getattr(self, name) for name in _PLAIN_FIELDS}
         for name in ("selected", "spared", "abandoned", "errors"):
             document[name] = [entry.as_dict() for entry in getattr(self, name)]
         for name in ("selected_paths", "kept"):

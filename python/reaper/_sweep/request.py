@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from .._deadline import within
+from .._calls import within
 from .._native import Patterns
 from .._policy import Policy, seconds
 from .._targets import one_or_many
 from .globs import checked_glob
+from .origins import job_number
 from .presets import PRESETS
 
 _NAME_SERVICE_TIME = 5.0
@@ -70,10 +71,10 @@ def _presets(names: list[str]) -> list[str]:
 
 
 def _job(job: int | str) -> str:
-    text = str(job).strip()
-    if not (text.isascii() and text.isdecimal() and int(text)):
+    number = job_number(str(job).strip())
+    if not number or number == "0":
         raise ValueError(f"{job!r} is not a Slurm job id: give the number in $SLURM_JOB_ID")
-    return str(int(text))
+    return number
 
 
 def _uid(user: int | str) -> int:

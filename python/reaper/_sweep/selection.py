@@ -36,8 +36,7 @@ class Selection:
         self.taken: dict[Process, str] = {}
         if found:
             members = self.members(look_only=True)
-            members.refresh()
-            self.taken = {p: found.get(p) or self._kinship(p, members) for p in members.tree.living()}
+            self.taken = {p: found.get(p) or self._kinship(p, members) for p in members.look()}
             self.spared.update(members.spared)
             self.spared = {p: reason for p, reason in self.spared.items() if p not in self.taken}
 
@@ -49,9 +48,7 @@ class Selection:
     @property
     def finished_records(self) -> list[Record]:
         """The dead Reapers of whose jobs nothing is spared."""
-        return [
-            record for record, living in self._records if all(process in self.taken for process in living)
-        ]
+        return [record for record, living in self._records if all(each in self.taken for each in living)]
 
     def _kinship(self, process: Process, members: Members) -> str:
         parent = self.sparing.kin.parent(process)

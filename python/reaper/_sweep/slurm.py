@@ -13,11 +13,15 @@ from .._native import Process
 from .._targets import lookup
 from .reasons import Doubt, Hint
 
-_ENDED = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
+_ENDED = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
 _CONTROLLER_TIME = 3.0
 _USUAL_FOLDERS = ("/usr/bin", "/usr/local/bin", "/opt/slurm/bin")
 _PASSED_ON = ("LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 """Others, such as SQUEUE_STATES, could hide a live job."""
+
+
+def _doubt(text: str) -> Doubt:
+    return Doubt(f"{text}; --exclusive takes it")
 
 
 class Controller:
@@ -37,9 +41,8 @@ class Controller:
 
     def load(self, jobs: Iterable[str]) -> None:
         # One number that squeue cannot read would fail the question for all.
-        new = sorted(
-            job for job in jobs if job not in self._states and len(job) < 11 and 0 < int(job) < 1 << 31
-        )
+        readable = [job for job in jobs if len(job) < 11 and 0 < int(job) < 1 << 31]
+        new = sorted(job for job in readable if job not in self._states)
         # Asked about a single job, the controller treats one that it has forgotten as an error.
         forgotten = "Invalid job id specified" if len(new) == 1 else None
         if new and (live := self._live_jobs("-j", ",".join(new), no_such=forgotten)) is not None:
@@ -51,7 +54,7 @@ class Controller:
         self.load([job])
         if job not in self._states:
             cause = self._trouble or "that is no job id"
-            return Doubt(f"cannot tell whether Slurm job {job} has ended ({cause}); --exclusive takes it")
+            return _doubt(f"cannot tell whether Slurm job {job} has ended ({cause})")
         state = self._states[job]
         return state and Hint(f"Slurm job {job} is {state.lower()}; --job {job} takes it")
 
@@ -63,20 +66,15 @@ class Controller:
             if not node and not self._may_be_compute_node:
                 return None
             # Slurm may know this node by another name than its own; then all of the user's jobs count.
-            live = self._live_jobs(
-                *user, "-w", node or "localhost", no_such="Invalid node name", instead=user
-            )
+            here = ("-w", node or "localhost")
+            live = self._live_jobs(*user, *here, no_such="Invalid node name", instead=user)
             if live is None:
-                return Doubt(
-                    f"it shows no job, and Slurm cannot be asked ({self._trouble}); --exclusive takes it"
-                )
+                return _doubt(f"it shows no job, and Slurm cannot be asked ({self._trouble})")
             starts = ((float(start), job) for job, _, start in live if start.isdecimal())
             self._oldest[process.uid] = min(starts, default=None)
         oldest = self._oldest[process.uid]
         if oldest and oldest[0] <= process.start_time:
-            return Doubt(
-                f"it shows no Slurm job, but could be from live job {oldest[1]}; --exclusive takes it"
-            )
+            return _doubt(f"it shows no Slurm job, but could be from live job {oldest[1]}")
         return None
 
     @cached_property
@@ -104,7 +102,7 @@ class Controller:
     def _is_over(self, state: str, end: str) -> bool:
         if state == "COMPLETING" and end.isdecimal():
             return time.time() - int(end) > self._kill_wait
-        return bool(_ENDED.fullmatch(state))
+        return state in _ENDED.split()
 
     @cached_property
     def _kill_wait(self) -> float:

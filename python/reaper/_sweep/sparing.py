@@ -17,11 +17,11 @@ from .reasons import Doubt, Hint
 from .request import Request
 from .slurm import Controller
 
-_SWEEP_TEXT = re.compile(r"""(?:^|[ /'"]|-m)reaper['"]? +['"]?sweep\b""")
+_SWEEP_TEXT = r"""(?:^|[ /'"]|-m)reaper['"]? +['"]?sweep\b"""
 
 
 def carries_a_sweep(process: Process) -> bool:
-    return bool(_SWEEP_TEXT.search(" ".join(process.cmdline)))
+    return bool(re.search(_SWEEP_TEXT, " ".join(process.cmdline)))
 
 
 class Sparing:
@@ -66,9 +66,7 @@ class Sparing:
             return "a Slurm batch script"
         if (owner := _roles.guarded_owner(process)) and (is_running(owner) or self._request.has_selector):
             return "a guardian, which exits by itself"
-        if process == _roles.own_forkserver() or (
-            process.ppid == self.lineage[0].pid and _roles.is_tracker(process)
-        ):
+        if process == _roles.own_forkserver() or _roles.is_tracker_of(self.lineage[0], process):
             return "a helper of the caller"
         return self.protected.get(process) or _roles.service(process)
 

@@ -18,6 +18,7 @@ from .report import SweepReport
 from .request import Request
 from .selection import Selection
 from .slurm import Controller
+from .sources import sources
 
 _MOST_ROUNDS = 3
 _RESTART_TIME = 0.25
@@ -37,19 +38,19 @@ class Sweep:
         began, request, report = monotonic(), self._request, self._report
         selection = self._select()
         records = selection.finished_records
-        wanted = paths.sources(request, records, reaping=bool(selection.taken))
+        wanted = sources(request, records, reaping=bool(selection.taken))
         candidates = paths.Candidates(request, wanted)  # It may refuse a glob, so it comes before any signal.
         were_held = candidates.held_by(selection.taken)
         if selection.taken and not report.dry_run:
             self._stop(selection)
             if report.abandoned:
-                records, wanted = [], paths.sources(request, [], reaping=True)
+                records, wanted = [], sources(request, [], reaping=True)
             candidates = candidates.again(wanted)
         self._remove(candidates, were_held)
         for record in [] if report.dry_run or candidates.unanswered else records:
             if not any(path in candidates.facts and path not in report.removed for path in record["paths"]):
                 _records.delete_reaper(record)
-        self._read_gpus()
+        self._gpus.conclude(report)
         report.selected = report._entries(self._taken)
         report.spared = report._entries({p: why for p, why in self._spared.items() if p not in self._taken})
         self._warn()
@@ -99,32 +100,14 @@ class Sweep:
         report.errors += [Entry(path, None, reason) for path, reason in kept.items() if reason == NO_ANSWER]
         if taken and not report.dry_run:
             targets = [(path, candidates.facts[path]["inode"]) for path in taken]
-            for path, problem in zip(
-                taken, files.remove(targets, self._request.policy.kill_wait), strict=True
-            ):
+            problems = files.remove(targets, self._request.policy.kill_wait)
+            for path, problem in zip(taken, problems, strict=True):
                 if problem:
                     kept[path] = problem
                     report.errors.append(Entry(path, None, f"not removed: {problem}"))
                 else:
                     report.removed.append(path)
         report.kept = [Entry(path, None, reason) for path, reason in kept.items()]
-
-    def _read_gpus(self) -> None:
-        report, request, gpus = self._report, self._request, self._gpus
-        if gpus.trouble and request.gpu_ids:
-            report.errors.append(
-                Entry("--gpu", None, "without the driver, the GPUs named cannot be told apart")
-            )
-        used = gpus.memory(0 if report.dry_run else request.policy.kill_wait)
-        known = [each for each in used or () if each is not None]
-        report.has_gpu = used != []
-        if used and len(known) == len(used):
-            report.gpu_mem_mib = sum(-(-each >> 20) for each in known)
-        if request.max_gpu_mem and report.has_gpu and not report.dry_run:
-            if report.gpu_mem_mib is None:
-                report.errors.append(Entry("GPU memory", None, "unknown, so not known to be below the limit"))
-            elif max(known) >= request.max_gpu_mem:
-                report.errors.append(Entry("GPU memory", None, f"{max(known) >> 20} MiB in use on one GPU"))
 
     def _warn(self) -> None:
         """Says what could not be established."""

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from .. import _native
 from .._native import Patterns, Process
 from .origins import Origins
 from .presets import ANY_PYTHON, PRESETS
 from .request import Request
+
+
+@lru_cache(maxsize=4)
+def _compiled(*patterns: str) -> Patterns:
+    """The presets take a millisecond to compile, and one sweep asks for them several times."""
+    return Patterns(patterns)
 
 
 def _scan_patterns(names: Sequence[str]) -> list[str]:
@@ -21,11 +28,9 @@ def framework_processes(processes: Sequence[Process], names: Sequence[str]) -> d
     """Those of `processes` that belong to any of the named presets, with the names."""
     if not processes or not names:
         return {}
-    patterns = Patterns(_scan_patterns(names))
+    patterns = _compiled(*_scan_patterns(names))
     places = {process: found for process in processes if (found := patterns.matching(process))}
-    frameworks = {
-        process: [names[at] for at in found if at < len(names)] for process, found in places.items()
-    }
+    frameworks = {each: [names[at] for at in found if at < len(names)] for each, found in places.items()}
     pythons = [process for process, found in places.items() if len(names) in found]
     variables = {name: variable for name in names if (variable := PRESETS[name].variable)}
     for process, values in zip(pythons, _native.variables(pythons, list(variables.values())), strict=True):
@@ -37,9 +42,9 @@ def matching(request: Request) -> tuple[dict[Process, str], list[Process]]:
     """What the patterns and presets match, and the wedged processes that might."""
     if not (request.patterns or request.presets):
         return {}, []
-    found = _native.scan(Patterns([*request.patterns, *_scan_patterns(request.presets)]), request.uid)
+    found = _native.scan(_compiled(*request.patterns, *_scan_patterns(request.presets)), request.uid)
     suspects = {p: f"preset {names[0]}" for p, names in framework_processes(found, request.presets).items()}
-    patterns = Patterns(request.patterns)
+    patterns = _compiled(*request.patterns)
     for process in found:
         if places := patterns.matching(process):
             suspects[process] = f"matches '{request.patterns[places[0]]}'"
@@ -49,8 +54,4 @@ def matching(request: Request) -> tuple[dict[Process, str], list[Process]]:
 def in_job(request: Request, origins: Origins) -> dict[Process, str]:
     everything = _native.scan(Patterns([]), request.uid)
     origins.load(everything)
-    return {
-        process: f"in Slurm job {request.job}"
-        for process in everything
-        if origins[process].job == request.job
-    }
+    return {each: f"in Slurm job {request.job}" for each in everything if origins[each].job == request.job}

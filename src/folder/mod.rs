@@ -1,14 +1,19 @@
-//! Lists and deletes what lies under a path, following no symlink and crossing no mount.
+//! Walks what lies under a path, to `survey` or `remove` it, following no symlink and crossing no mount.
 //!
 //! Every step is taken from an open folder, and the way back up is checked against the way down,
 //! so nothing that is renamed or swapped meanwhile can lead the walk elsewhere. Depth costs no descriptors.
 
+mod remove;
+mod survey;
+
+pub use remove::remove;
+pub use survey::survey;
+
 use crate::holders::FileId;
 use crate::procfs::line_value;
 use rustix::fd::{AsRawFd, OwnedFd};
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use std::ffi::{CStr, CString};
 use std::io::{Error, ErrorKind, Result};
 use std::time::Instant;
@@ -147,127 +152,4 @@ fn refuse_foreign(owner: u32, name: &CStr, status: &Stat) -> Result<()> {
         return Ok(());
     }
     Err(Error::other(format!("it holds another user's folder, {}", name.to_string_lossy())))
-}
-
-/// What lies under a path, the path itself first.
-pub struct Survey<'a> {
-    pub status: Stat,
-    pub files: Vec<FileId>,
-    /// The latest modification, in seconds since 1970.
-    pub modified: f64,
-    /// Whether a socket is bound to something in it.
-    pub bound: bool,
-    /// The size of all its regular files.
-    pub bytes: u64,
-    /// The first reason for which not all of it could be deleted.
-    pub obstacle: Option<Error>,
-    /// The first name that `is_precious` accepted.
-    pub precious: Option<Vec<u8>>,
-    is_precious: &'a dyn Fn(&[u8]) -> bool,
-}
-
-impl Survey<'_> {
-    fn note(&mut self, name: &CStr, status: &Stat) {
-        self.files.push(FileId::of(status));
-        if FileType::from_raw_mode(status.st_mode) == FileType::RegularFile {
-            self.bytes = self.bytes.saturating_add(status.st_size as u64);
-        }
-        self.modified = self.modified.max(status.st_mtime as f64 + status.st_mtime_nsec as f64 / 1e9);
-        if self.precious.is_none() && (self.is_precious)(name.to_bytes()) {
-            self.precious = Some(name.to_bytes().to_vec());
-        }
-    }
-}
-
-/// Connecting a datagram socket sends nothing and wakes no server, yet is refused only if nothing is
-/// bound to that very file, under whatever name and in whichever network namespace.
-fn is_bound(parent: &OwnedFd, name: &CStr) -> rustix::io::Result<bool> {
-    let file = fs::openat(parent, name, STEP, Mode::empty())?;
-    let probe = rustix::net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
-    Ok(rustix::net::connect(probe, &SocketAddrUnix::new(own_link(&file))?) != Err(Errno::CONNREFUSED))
-}
-
-impl Visitor for Survey<'_> {
-    fn enter(&mut self, _: &OwnedFd, name: &CStr, status: &Stat) -> Result<()> {
-        refuse_foreign(self.status.st_uid, name, status)?;
-        self.note(name, status);
-        Ok(())
-    }
-
-    fn leave(&mut self, _: &OwnedFd, _: &CStr) -> Result<()> {
-        Ok(())
-    }
-
-    fn file(&mut self, parent: &OwnedFd, name: &CStr) -> Result<()> {
-        let status = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
-        self.note(name, &status);
-        self.bound |= FileType::from_raw_mode(status.st_mode) == FileType::Socket
-            && is_bound(parent, name) != Ok(false);
-        Ok(())
-    }
-
-    fn obstacle(&mut self, error: Error) {
-        self.obstacle.get_or_insert(error);
-    }
-}
-
-pub fn survey<'a>(
-    path: &[u8],
-    is_precious: &'a dyn Fn(&[u8]) -> bool,
-    deadline: Instant,
-) -> Result<Survey<'a>> {
-    let top = Top::open(path)?;
-    let mut survey = Survey {
-        status: top.status,
-        files: Vec::new(),
-        modified: 0.0,
-        bound: false,
-        bytes: 0,
-        obstacle: None,
-        precious: None,
-        is_precious,
-    };
-    walk(top, deadline, &mut survey)?;
-    Ok(survey)
-}
-
-struct Removal {
-    /// With it, only that user's folders are emptied.
-    owner: Option<u32>,
-    first_obstacle: Option<Error>,
-}
-
-impl Visitor for Removal {
-    fn enter(&mut self, folder: &OwnedFd, name: &CStr, status: &Stat) -> Result<()> {
-        self.owner.map_or(Ok(()), |owner| refuse_foreign(owner, name, status))?;
-        if status.st_mode & 0o700 != 0o700 {
-            // If this is refused, so is the deletion, and that is the better error.
-            let _ = fs::chmod(own_link(folder), Mode::from_raw_mode(status.st_mode | 0o700));
-        }
-        Ok(())
-    }
-
-    fn leave(&mut self, parent: &OwnedFd, name: &CStr) -> Result<()> {
-        Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
-    }
-
-    fn file(&mut self, parent: &OwnedFd, name: &CStr) -> Result<()> {
-        Ok(fs::unlinkat(parent, name, AtFlags::empty())?)
-    }
-
-    fn obstacle(&mut self, error: Error) {
-        self.first_obstacle.get_or_insert(error);
-    }
-}
-
-/// Deletes all of `path` that it can. Given the `inode` that a survey saw, it deletes no other file of
-/// that name, and empties only its owner's folders.
-pub fn remove(path: &[u8], inode: Option<u64>, deadline: Instant) -> Result<()> {
-    let top = Top::open(path)?;
-    if inode.is_some_and(|inode| inode != top.status.st_ino) {
-        return Err(Error::other("it was replaced after it had been checked"));
-    }
-    let mut removal = Removal { owner: inode.map(|_| top.status.st_uid), first_obstacle: None };
-    walk(top, deadline, &mut removal)?;
-    removal.first_obstacle.map_or(Ok(()), Err)
 }

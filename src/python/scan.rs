@@ -1,0 +1,100 @@
+//! Patterns, and the calls that find processes or ask many at once.
+
+use super::process::{PyProcess, unwrap, wrap};
+use super::{all_bytes, text};
+use crate::error::Error;
+use crate::pattern::Patterns;
+use crate::procfs::{Dir, Pid};
+use crate::scan::{Among, Filter};
+use pyo3::prelude::*;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+#[pyclass(frozen, name = "Patterns", module = "reaper._native")]
+pub struct PyPatterns(pub Patterns);
+
+#[pymethods]
+impl PyPatterns {
+    #[new]
+    fn new(py: Python, patterns: Vec<OsString>) -> PyResult<Self> {
+        Ok(Self(py.detach(|| Patterns::new(&all_bytes(patterns)))?))
+    }
+
+    #[pyo3(signature = (process, comm_only = false))]
+    fn matching(&self, process: &Bound<PyProcess>, comm_only: bool) -> PyResult<Vec<usize>> {
+        let cmdline = if comm_only || self.0.is_empty() { None } else { PyProcess::raw_cmdline(process)? };
+        Ok(self.0.matching(&process.get().process.comm, cmdline.unwrap_or_default()))
+    }
+}
+
+#[pyfunction]
+#[pyo3(signature = (patterns, uid = None))]
+pub fn scan(py: Python, patterns: &PyPatterns, uid: Option<u32>) -> PyResult<Vec<PyProcess>> {
+    let found = py.detach(|| crate::scan::scan(&patterns.0, &uid.map_or(Among::All, Among::User)))?;
+    Ok(found
+        .into_iter()
+        .map(|found| PyProcess { process: found.process, cmdline: found.cmdline.into() })
+        .collect())
+}
+
+#[pyfunction]
+#[pyo3(signature = (*, group = None, session = None))]
+pub fn select(py: Python, group: Option<Pid>, session: Option<Pid>) -> PyResult<Vec<PyProcess>> {
+    let filter = group.map(Filter::Group).or(session.map(Filter::Session)).unwrap_or(Filter::Marked);
+    Ok(wrap(py.detach(|| crate::scan::select(filter))?))
+}
+
+#[pyfunction]
+pub fn descendants(py: Python, root: &PyProcess) -> PyResult<Vec<PyProcess>> {
+    Ok(wrap(py.detach(|| crate::tree::descendants(root.process.clone()))?))
+}
+
+#[pyfunction]
+pub fn lineage(py: Python) -> PyResult<Vec<PyProcess>> {
+    Ok(wrap(py.detach(|| crate::process::lineage(&Dir::checked_proc()?))?))
+}
+
+#[pyfunction]
+pub fn load_cmdlines(py: Python, mut processes: Vec<Bound<PyProcess>>) -> PyResult<()> {
+    processes.retain(|process| process.get().cmdline.get().is_none());
+    if !processes.is_empty() {
+        let wanted = unwrap(&processes);
+        // Where no thread can be had, a command line counts as unreadable, so that a ladder still runs.
+        let lines = match py.detach(|| crate::scan::cmdlines(wanted)) {
+            Err(Error::Node(_)) => Default::default(),
+            lines => lines?,
+        };
+        for process in processes.iter().map(Bound::get) {
+            let _ = process.cmdline.set(lines.get(&process.process.identity()).cloned());
+        }
+    }
+    Ok(())
+}
+
+#[pyfunction]
+pub fn contents(py: Python, processes: Vec<Bound<PyProcess>>, file: &str) -> PyResult<Vec<OsString>> {
+    let processes = unwrap(&processes);
+    Ok(py.detach(|| crate::scan::contents(&processes, file))?.iter().map(|content| text(content)).collect())
+}
+
+type Values = Vec<Option<OsString>>;
+
+#[pyfunction]
+pub fn variables(
+    py: Python,
+    processes: Vec<Bound<PyProcess>>,
+    names: Vec<OsString>,
+) -> PyResult<Vec<Option<Values>>> {
+    let processes = unwrap(&processes);
+    let found = py.detach(|| crate::environ::variables(processes.clone(), all_bytes(names)))?;
+    let decode =
+        |values: &crate::environ::Values| values.iter().map(|value| value.as_deref().map(text)).collect();
+    Ok(processes.iter().map(|process| found.get(&process.identity()).map(decode)).collect())
+}
+
+#[pyfunction]
+pub fn recover_number(py: Python, processes: Vec<Bound<PyProcess>>, name: OsString) -> PyResult<Values> {
+    let processes = unwrap(&processes);
+    let found = py.detach(|| crate::environ::recover_number(processes.clone(), name.as_bytes()))?;
+    Ok(processes.iter().map(|process| found.get(&process.identity()).map(|value| text(value))).collect())
+}
