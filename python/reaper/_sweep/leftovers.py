@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from .. import _native, _records
-from .._finish import members_of
 from .._marks import Marks
 from .._native import Patterns, Process
 from .._targets import caller, is_running
@@ -38,15 +37,19 @@ class Leftovers:
                 self.suspects[process] = f"its Slurm job {job} has ended"
         for process in filter(sparing.kin.is_stray_worker, self.named):
             self.suspects[process] = "a worker whose launcher has died"
-        self._add_dead_reapers(request, sparing)
-
-    def _add_dead_reapers(self, request: Request, sparing: Sparing) -> None:
         users = _records.users() if request.uid is None else {request.uid}
         records = [record for uid in users for record in _records.load_reapers(uid)]
-        records = [it for it in records if not is_running(it["owner"]) and not is_running(it.get("guardian"))]
+        if dead := [
+            it for it in records if not is_running(it["owner"]) and not is_running(it.get("guardian"))
+        ]:
+            self._add_dead_reapers(dead, users, sparing)
+
+    def _add_dead_reapers(self, records: list[Record], users: set[int], sparing: Sparing) -> None:
+        from .._finish import members_of
+
         marks = Marks(caller()._identity)
         marks.users |= users
-        carried = {mark for p in (_native.select() if records else ()) for mark in marks.chain(p._mark())}
+        carried = {mark for p in _native.select() for mark in marks.chain(p._mark())}
         for record in records:
             living = []
             if any(mark in carried or is_running(each.get("root")) for mark, each in record["marks"].items()):

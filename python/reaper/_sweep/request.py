@@ -9,7 +9,6 @@ from .._calls import within
 from .._native import Patterns
 from .._policy import Policy, seconds
 from .._targets import one_or_many
-from .globs import checked_glob
 from .origins import job_number
 from .presets import PRESETS
 
@@ -36,7 +35,7 @@ class Request:
         self.patterns = list(patterns)
         Patterns(self.patterns)
         self.presets = _presets(one_or_many(presets))
-        self.globs = [checked_glob(os.fsdecode(path)) for path in one_or_many(paths)]
+        self.globs = list(map(_glob, one_or_many(paths)))
         self.exclude = one_or_many(exclude)
         self.excluded = Patterns(self.exclude)
         self.job = None if job is None else _job(job)
@@ -68,6 +67,12 @@ def _presets(names: list[str]) -> list[str]:
         if name not in (*PRESETS, "all"):
             raise ValueError(f"there is no preset {name!r}: choose from {', '.join(PRESETS)} and all")
     return [name for name in PRESETS if name in names or "all" in names]
+
+
+def _glob(path: str | os.PathLike[str]) -> str:
+    from .globs import checked_glob
+
+    return checked_glob(os.fsdecode(path))
 
 
 def _job(job: int | str) -> str:

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from time import monotonic
 
-from .. import _records
 from .._deadline import Deadline
 from .._ladder import Ladder
 from .._native import Process
-from .._remove import NO_ANSWER
 from .._report import Entry
 from .._text import label, warn
-from . import files, paths
 from .gpu import Gpus
 from .reasons import Doubt
 from .report import SweepReport
 from .request import Request
 from .selection import Selection
 from .slurm import Controller
-from .sources import sources
 
 _MOST_ROUNDS = 3
 _RESTART_TIME = 0.25
@@ -37,19 +33,8 @@ class Sweep:
     def run(self) -> SweepReport:
         began, request, report = monotonic(), self._request, self._report
         selection = self._select()
-        records = selection.finished_records
-        wanted = sources(request, records, reaping=bool(selection.taken))
-        candidates = paths.Candidates(request, wanted)  # It may refuse a glob, so it comes before any signal.
-        were_held = candidates.held_by(selection.taken)
-        if selection.taken and not report.dry_run:
-            self._stop(selection)
-            if report.abandoned:
-                records, wanted = [], sources(request, [], reaping=True)
-            candidates = candidates.again(wanted)
-        self._remove(candidates, were_held)
-        for record in [] if report.dry_run or candidates.unanswered else records:
-            if not any(path in candidates.facts and path not in report.removed for path in record["paths"]):
-                _records.delete_reaper(record)
+        if selection.taken or selection.finished_records or request.globs or request.presets:
+            self._clear(selection)
         self._gpus.conclude(report)
         report.selected = report._entries(self._taken)
         report.spared = report._entries({p: why for p, why in self._spared.items() if p not in self._taken})
@@ -62,6 +47,15 @@ class Sweep:
         self._taken = selection.taken | self._taken
         self._spared.update(selection.spared)
         return selection
+
+    def _clear(self, selection: Selection) -> None:
+        from .removal import Removal  # With all that it needs, it takes a millisecond to load.
+
+        removal = Removal(self._request, selection, self._report)
+        if selection.taken and not self._report.dry_run:
+            self._stop(selection)
+            removal.look_again()
+        removal.finish(self._taken)
 
     def _stop(self, selection: Selection) -> None:
         """Whatever has appeared since the last look is stopped too, unless a parent keeps restarting it."""
@@ -92,31 +86,11 @@ class Sweep:
         outside = parents - selection.taken.keys() - set(selection.sparing.lineage)
         return {parent.pid: parent for parent in outside if parent}
 
-    def _remove(self, candidates: paths.Candidates, were_held: set[tuple[str, int]]) -> None:
-        report = self._report
-        taken, kept, report.unreadable = candidates.judge(were_held, self._taken, dry_run=report.dry_run)
-        report.selected_paths = [Entry(path, None, reason) for path, reason in taken.items()]
-        report.errors += [Entry(glob, None, NO_ANSWER) for glob in candidates.unanswered]
-        report.errors += [Entry(path, None, reason) for path, reason in kept.items() if reason == NO_ANSWER]
-        if taken and not report.dry_run:
-            targets = [(path, candidates.facts[path]["inode"]) for path in taken]
-            problems = files.remove(targets, self._request.policy.kill_wait)
-            for path, problem in zip(taken, problems, strict=True):
-                if problem:
-                    kept[path] = problem
-                    report.errors.append(Entry(path, None, f"not removed: {problem}"))
-                else:
-                    report.removed.append(path)
-        report.kept = [Entry(path, None, reason) for path, reason in kept.items()]
-
     def _warn(self) -> None:
         """Says what could not be established."""
         report = self._report
         for line in report._spared_for(Doubt):
             warn(line)
-        for entry in report.kept:
-            if isinstance(entry.reason, Doubt) and entry.reason != NO_ANSWER:
-                warn(f"kept {entry}")
         if self._gpus.trouble:
             warn(self._gpus.trouble)
         for entry in report.errors:
