@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::process::own_pid;
 use crate::procfs::{Dir, Pid};
 use crate::stat::Stat;
-use crate::threads::{MOST_THREADS, go_private, threads_for};
+use crate::threads::{Effort, MOST_THREADS, go_private, threads_for};
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -221,7 +221,7 @@ pub fn guarded<T: Item, R: Send + 'static>(
             lock(&crew.board).queue.extend(batch.drain(..));
             crew.more_work.notify_all();
             // The listing keeps one core busy. A refusal is dealt with below.
-            let _ = crew.staff(&mut threads, threads_for(count) - 1);
+            let _ = crew.staff(&mut threads, threads_for(count, Effort::Reading) - 1);
         }
     });
     {
@@ -230,7 +230,7 @@ pub fn guarded<T: Item, R: Send + 'static>(
         board.listed = true;
         crew.more_work.notify_all();
     }
-    let wanted = threads_for(count).min(count);
+    let wanted = threads_for(count, Effort::Reading).min(count);
     let result = listing
         .and_then(|()| crew.staff(&mut threads, wanted))
         .and_then(|()| crew.supervise(&mut threads, wanted, limit));

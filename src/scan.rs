@@ -6,7 +6,7 @@ use crate::limits::mark_of;
 use crate::pattern::Patterns;
 use crate::process::{Identity, Process, group_of, session_of};
 use crate::procfs::{Dir, Pid};
-use crate::threads::spread;
+use crate::threads::{Effort, spread};
 use foldhash::{HashMap, HashSet};
 use rustix::path::DecInt;
 use std::sync::{Arc, Mutex};
@@ -114,7 +114,7 @@ pub fn scan(patterns: &Patterns, among: &Among) -> Result<Vec<Found>> {
 
 /// One of each process's files that cannot block. It is empty for one that has gone.
 pub fn contents(processes: &[Process], file: &str) -> Result<Vec<Vec<u8>>> {
-    spread(&Dir::proc()?, processes, |proc, process| {
+    spread(&Dir::proc()?, processes, Effort::Reading, |proc, process| {
         let Some(dir) = process.dir(proc)? else { return Ok(Vec::new()) };
         // The copy is of the right size, where the buffer is not.
         Ok(dir.read_records(file)?.as_deref().unwrap_or_default().to_vec())

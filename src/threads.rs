@@ -5,18 +5,25 @@ use crate::procfs::Dir;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-/// Fewer items than this for each thread do not pay for starting it.
-const ITEMS_PER_THREAD: usize = 48;
 pub const MOST_THREADS: usize = 8;
-/// How many items a thread takes at a time.
-const BATCH: usize = 16;
 
-pub fn threads_for(items: usize) -> usize {
-    if items < 2 * ITEMS_PER_THREAD {
+/// What there is to do for each item. The number is how many items pay for starting a thread.
+#[derive(Clone, Copy)]
+pub enum Effort {
+    /// A few system calls.
+    Asking = 256,
+    /// A file or two.
+    Reading = 48,
+    /// A process's identity, its labels and its children.
+    Walking = 16,
+}
+
+pub fn threads_for(items: usize, effort: Effort) -> usize {
+    let paying = (items / effort as usize).min(MOST_THREADS);
+    if paying < 2 {
         return 1;
     }
-    let cores = rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count() as usize);
-    (items / ITEMS_PER_THREAD).min(cores).min(MOST_THREADS)
+    paying.min(rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count() as usize))
 }
 
 /// Gives a new thread an empty descriptor table (Linux 5.9), and opens `/proc` in it. It then contends
@@ -32,17 +39,18 @@ pub fn go_private() -> Result<Dir> {
 pub fn spread<T: Sync, R: Send>(
     proc: &Dir,
     items: &[T],
+    effort: Effort,
     work: impl Fn(&Dir, &T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let wanted = threads_for(items.len());
+    let wanted = threads_for(items.len(), effort);
     if wanted == 1 {
         return items.iter().map(|item| work(proc, item)).collect();
     }
-    let next = AtomicUsize::new(0);
+    let (next, size) = (AtomicUsize::new(0), effort as usize / 8);
     let share = |proc: &Dir| -> Vec<(usize, Vec<Result<R>>)> {
         let run = |batch: &[T]| batch.iter().map(|item| work(proc, item)).collect();
         let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        places.map_while(|at| Some((at, run(items.chunks(BATCH).nth(at)?)))).collect()
+        places.map_while(|at| Some((at, run(items.chunks(size).nth(at)?)))).collect()
     };
     let help = || go_private().map(|proc| share(&proc)).unwrap_or_default();
     let mut batches = thread::scope(|scope| {

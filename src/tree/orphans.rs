@@ -7,7 +7,7 @@ use super::{Lead, Tree};
 use crate::error::Result;
 use crate::process::{Process, exists, own_pid, session_of};
 use crate::procfs::{Dir, Pid};
-use crate::threads::spread;
+use crate::threads::{Effort, spread};
 use foldhash::HashMap;
 use std::time::Duration;
 
@@ -113,7 +113,8 @@ impl Tree {
         let new: Vec<Pid> =
             candidates.iter().copied().filter(|pid| !self.search.asked.contains_key(pid)).collect();
         self.search.asked.reserve(new.len());
-        for (&pid, ties) in new.iter().zip(spread(proc, &new, |proc, &pid| self.ties_of(proc, pid))?) {
+        let answers = spread(proc, &new, Effort::Asking, |proc, &pid| self.ties_of(proc, pid))?;
+        for (pid, ties) in new.into_iter().zip(answers) {
             steady &= ties.is_some();
             self.claims.note_mark(ties.and_then(|ties| ties.mark));
             self.search.asked.extend(ties.map(|ties| (pid, ties)));

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::limits::Tag;
 use crate::process::Process;
 use crate::procfs::Dir;
-use crate::threads::spread;
+use crate::threads::{Effort, spread};
 use foldhash::HashMap;
 
 /// How often one walk lists a member's children again because one of them vanished.
@@ -47,7 +47,7 @@ impl Tree {
         }
         while !self.leads.is_empty() {
             let leads = std::mem::take(&mut self.leads);
-            let findings = match spread(proc, &leads, |proc, lead| self.follow(proc, lead)) {
+            let findings = match spread(proc, &leads, Effort::Walking, |proc, lead| self.follow(proc, lead)) {
                 Ok(findings) => findings,
                 Err(error) => {
                     self.leads = leads;
