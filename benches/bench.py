@@ -3,12 +3,14 @@
 import argparse
 import compileall
 import sys
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
 import chart
+import commands
 import escapes
-import jobs
+import library
 import node
 import reaper
 
@@ -32,7 +34,8 @@ def main() -> int:
     arguments = parser.parse_args()
 
     node.prepare()
-    compileall.compile_dir(Path(reaper.__file__).parent, quiet=1)  # As pip does on installation.
+    for module in (reaper, node):
+        compileall.compile_dir(Path(module.__file__).parent, quiet=1)  # As pip does on installation.
     if not (arguments.short or arguments.only):
         header, *rows = escapes.table()
         for row in (header, ["---"] * len(header), *rows):
@@ -44,17 +47,15 @@ def main() -> int:
     show(["job", "reaper", "peer", "its time", "faster by", "floor"])
     show(["---", "---:", "---", "---:", "---:", "---:"])
     bars = []
-    for job in jobs.everything(large=not arguments.short):
+    for job in chain(library.everything(large=not arguments.short), commands.everything()):
         if arguments.only in job.name:
             contenders = (job.ours, job.peer, job.floor)
             rounds = [[each() if each else 0 for each in contenders] for _ in range(arguments.rounds + 1)]
-            ours, peer, floor = (
-                median(times) for times in zip(*rounds[1:], strict=True)
-            )  # The first warms up.
+            ours, peer, floor = map(median, zip(*rounds[1:], strict=True))  # The first warms up.
             times = [figure(each or None, " ms") for each in (ours, peer, floor)]
             show([job.name, times[0], job.peer_name, times[1], figure(peer / ours or None, "x"), times[2]])
             bars += [(job.name, job.peer_name, peer / ours)] if peer else []
-    print(f"\n`find()` of every process adds {jobs.scan_memory():.1f} MB.")
+    print(f"\n`find()` of every process adds {library.scan_memory():.1f} MB.")
     if arguments.chart:
         title = f"How many times faster than its peer reaper is, among {arguments.processes:,} processes"
         arguments.chart.write_text(chart.draw(title, bars))

@@ -13,7 +13,7 @@ from pathlib import Path
 import node
 import processkit
 import reaper
-from jobs import psutil_stop
+from library import psutil_stop
 
 KIT = Path(__file__).parent.parent / "tests" / "programs"
 GRACE = 0.2
