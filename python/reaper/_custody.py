@@ -31,15 +31,12 @@ def outside_mark(mark: int | None) -> int | None:
     return mark
 
 
-def relabel(roots: Sequence[Process], old: int | None, new: int | None) -> bool:
-    """Changes the mark of those in the roots' trees that carry `old`, and says whether it could."""
+def relabel(members: Members, old: int | None, new: int | None) -> None:
+    """Changes the mark of the members that carry `old`."""
     for _ in range(4):  # What is born meanwhile may still have the old one.
-        members = Members(look_only=True)
-        members.add_roots(roots)
         changed = [process._set_mark(new) for process in members.look() if process._mark() == old]
         if not any(changed):
             break
-    return not any(root._mark() != new and root.is_alive() for root in roots)
 
 
 class Custody:
@@ -75,7 +72,11 @@ class Custody:
         """Issues a mark to processes that are already running."""
         old = roots[0]._mark() if roots else own_mark()
         mark = self.issue(old)
-        if roots and not relabel(roots, old, mark):
+        if roots:
+            members = Members(look_only=True)
+            members.add_roots(roots)
+            relabel(members, old, mark)
+        if any(root._mark() != mark and root.is_alive() for root in roots):
             self.note_refusal()
         return mark
 

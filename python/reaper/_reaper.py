@@ -173,13 +173,14 @@ class Reaper:
         """Lets something go for good, with its tree."""
         self._leave_parents_state()
         work, known = self._look_up(target)
-        living = gather(Members(look_only=True), [work]).look()
+        members = gather(Members(look_only=True), [work])
+        marks = {process._mark() for process in members.look()}
         self.protect(*work.roots())
         if self._children:
             self._children.ignore(target)
-        for mark in {process._mark() for process in living}:
+        for mark in marks:
             if self._custody and mark in self._custody.marks:
-                relabel([process for process in living if process._mark() == mark], mark, outside_mark(mark))
+                relabel(members, mark, outside_mark(mark))
         if known:
             self._register.forget(work)
 

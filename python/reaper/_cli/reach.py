@@ -26,12 +26,14 @@ class Reach:
         """They may be the run's, or strangers."""
         self.notes: list[str] = []
         self._key = ""
+        self._has_leader = False
 
     def members(self, *, look_only: bool) -> Members:
         """A repeated `stop` uses the same tag, and so finds the orphans that the first one tagged."""
         ladder = None if look_only else zlib.crc32(self._key.encode())
         members = Members(look_only=look_only, ladder=ladder, hold=True)
-        members.tree.look_everywhere()
+        if not self._has_leader:  # Otherwise its ancestors are the ones that adopt.
+            members.tree.look_everywhere()
         members.add_roots(self.roots)
         for pgid in self.groups:
             members.tree.add_group(pgid)
@@ -77,6 +79,7 @@ class Reach:
     def _take_process(self, process: Process, pgid: int | None) -> None:
         refuse_untouchable([process])
         self.roots.append(process)
+        self._has_leader = True
         group = _native.select(group=process.pgid)
         if process.pgid in (process.pid, pgid) and not _is_callers(process.pgid):
             self._take_group(process.pgid, group)
