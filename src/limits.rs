@@ -114,6 +114,12 @@ pub fn mark_of(proc: &Dir, pid: Pid) -> Result<Option<u64>> {
     soft_limits(proc, pid, [Slot::Mark]).map(|[mark]| as_mark(mark))
 }
 
+/// The mark of this very process.
+pub fn mark_on(proc: &Dir, process: &Process) -> Result<Option<u64>> {
+    let mark = mark_of(proc, process.pid)?;
+    Ok(if mark.is_some() && process.holds_pid(proc)? { mark } else { None })
+}
+
 pub fn labels_of(proc: &Dir, pid: Pid) -> Result<(Option<u64>, Option<Tag>)> {
     soft_limits(proc, pid, [Slot::Mark, Slot::Tag]).map(|[mark, tag]| (as_mark(mark), Tag::decode(tag)))
 }

@@ -7,6 +7,7 @@ use crate::stat::Stat;
 use rustix::path::DecInt;
 use rustix::time::{ClockId, clock_gettime};
 use std::ops::Deref;
+use std::time::SystemTime;
 
 /// Names one process for as long as the node is up.
 pub type Identity = (Pid, u64);
@@ -37,6 +38,10 @@ pub fn ticks_now() -> u64 {
     let now = clock_gettime(ClockId::Boottime);
     let rate = rustix::param::clock_ticks_per_second();
     now.tv_sec as u64 * rate + now.tv_nsec as u64 * rate / 1_000_000_000
+}
+
+fn seconds(ticks: u64) -> f64 {
+    ticks as f64 / rustix::param::clock_ticks_per_second() as f64
 }
 
 pub fn own_pid() -> Pid {
@@ -141,6 +146,26 @@ impl Process {
 
     pub fn identity(&self) -> Identity {
         (self.pid, self.start)
+    }
+
+    /// In seconds.
+    pub fn age(&self) -> f64 {
+        seconds(ticks_now().saturating_sub(self.start))
+    }
+
+    /// In seconds since 1970, to a hundredth.
+    pub fn start_time(&self) -> f64 {
+        let since_boot = clock_gettime(ClockId::Boottime);
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        let boot = now - since_boot.tv_sec as f64 - since_boot.tv_nsec as f64 / 1e9;
+        ((boot + seconds(self.start)) * 100.0).round() / 100.0
+    }
+
+    /// What each descriptor leads to, as `/proc` names it.
+    pub fn descriptors(&self, proc: &Dir) -> Result<Vec<(i32, Vec<u8>)>> {
+        let Some(dir) = self.living_dir(proc)? else { return Ok(Vec::new()) };
+        let numbers = dir.numbers("fd")?.unwrap_or_default();
+        Ok(numbers.into_iter().filter_map(|fd| Some((fd, dir.link(format!("fd/{fd}"))?))).collect())
     }
 
     /// The folder that shows this process's memory and descriptors. Once the main thread has

@@ -29,6 +29,13 @@ pub fn threads_for(items: usize, effort: Effort) -> usize {
 /// Gives a new thread an empty descriptor table (Linux 5.9), and opens `/proc` in it. It then contends
 /// with no other thread, and if it gets stuck it keeps no descriptor in the program.
 pub fn go_private() -> Result<Dir> {
+    // The program's signal handlers must not run here, where their wake-up pipe is missing.
+    // SAFETY: the set is filled before it is read, and only this thread's mask changes.
+    unsafe {
+        let mut all = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
+    }
     // SAFETY: the work that such a thread is given captures no descriptor, and returns none.
     unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
     Dir::proc()

@@ -79,3 +79,19 @@ def test_the_callers_own_crowd_is_left(stage):
     stage.pid("root"), stage.tell("go")
     assert reap(job, grace=1).ok
     assert set(stage.newcomers()) == set(others)
+
+
+def test_an_orphan_that_awaits_a_decision_outlasts_a_ctrl_c(stage, crowd, monkeypatch):
+    reaper = Reaper()
+    reaper.spawn(stage.program("daemon() and (comm('bash'), idle('shell'))")).wait()
+    shell = stage.pid("shell")
+    crowd("orphans", 1000)
+
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("reaper._members.Members._decide", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        reaper.shutdown()
+    assert reaper.report.ok and living([shell]) == []

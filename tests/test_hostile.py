@@ -246,3 +246,22 @@ def test_a_stranger_in_a_recycled_session_lives(stage):
     stranger = stage.pid("stranger")
     stage._children[-1].wait(), os.kill(slow, 9)
     assert ladder.wait() == 0 and alive(stranger) and find(stage.token) == []
+
+
+def test_no_signal_misses_the_wakeup_descriptor_during_a_scan(stage, crowd):
+    """asyncio's handlers rely on it."""
+    code = """
+        import reaper, select
+        reader, writer = os.pipe2(os.O_NONBLOCK)
+        signal.signal(signal.SIGUSR1, lambda *_: None), signal.set_wakeup_fd(writer)
+        if not (sender := os.fork()):
+            for number in range(2000):
+                os.kill(os.getppid(), signal.SIGUSR1)
+                select.select([reader], [], [], 5)[0] or os._exit(1)
+                os.read(reader, 1), time.sleep(number % 7 / 10_000)
+            os._exit(0)
+        while not (ended := os.waitpid(sender, os.WNOHANG))[0]:
+            reaper.find(TOKEN + "x"), reaper.descendants(int(sys.argv[1]))
+        assert ended[1] == 0
+    """
+    stage.check(code, crowd("flat", 200))

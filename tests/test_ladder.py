@@ -31,7 +31,7 @@ def test_the_exit_status_stays_with_its_owner(stage):
 
 def test_several_targets_and_targets_that_have_gone(stage):
     children = [stage.start(["sleep", "100"]) for _ in range(4)]
-    assert pids(reap([children[0].pid, Process(children[1].pid)], children[2]).graceful) == pids(children[:3])
+    assert pids(reap([children[0].pid, Process(children[1].pid), children[2]]).graceful) == pids(children[:3])
     children[0].wait()
     assert reap(children[0]).ok and reap(children[0].pid).ok and reap([]).ok and alive(children[3].pid)
 
@@ -236,7 +236,8 @@ def test_impossible_targets_are_refused_before_any_signal(stage):
         thread = threading.Thread(target=time.sleep, args=[100], daemon=True); thread.start()
         for call in (62, 424):  # kill and pidfd_send_signal: should a check fail, nothing is hurt.
             refuse(call, 1)
-        for target in (0, 1, -1, True, 2**40, 2**70, thread.native_id, os.getpid(), os.getppid(), "12", 3.0, None):
+        no_pids = (0, -1, True, 2**40, 2**70, thread.native_id, "12", 3.0, None, signal.SIGTERM)
+        for target in (*no_pids, 1, os.getpid(), os.getppid()):
             for call in (lambda: reaper.reap([innocent, target]), lambda: reaper.Reaper(guard=False).track(target)):
                 with pytest.raises((ValueError, TypeError)):
                     call()
@@ -253,6 +254,13 @@ def test_bad_settings_are_refused(stage, setting):
     with pytest.raises((ValueError, TypeError), match=next(iter(setting))):
         reap(child, **setting)
     assert alive(child.pid)
+
+
+def test_a_second_positional_argument_is_no_target(stage):
+    first, second = (stage.start(["sleep", "100"]).pid for _ in range(2))
+    with pytest.raises(TypeError):
+        reap(first, second)
+    assert living([first, second]) == [first, second]
 
 
 def test_another_signal_can_be_named(stage):

@@ -256,3 +256,12 @@ def test_the_terminal_is_restored_and_ctrl_z_cannot_freeze_a_save(stage):
         terminal.type("\x1a")
         terminal.expect(" icanon iexten echo ")
     assert stage.events("a") == ["TERM", "saved"]
+
+
+@pytest.mark.parametrize(
+    ("script", "line"), [("exit 3", "exited with status 3"), ("kill -9 $$", "was ended by SIGKILL")]
+)
+def test_a_detached_run_logs_its_failure(stage, script, line):
+    stage.reaper("run", "--detach", "--log", stage.folder / "log", "--", "sh", "-c", script)
+    until(lambda: not stage.newcomers())
+    assert (stage.folder / "log").read_text() == f"reaper run: the command {line}\n"

@@ -278,3 +278,24 @@ def test_any_content_is_a_usable_value_or_a_clear_error(content):
         else:
             assert value is None or 1 < value <= 1 << 22
     assert _records.parse(content + b"\n") is None
+
+
+def test_a_session_member_under_an_orphan_that_left_the_session_is_stopped(stage, state):
+    code = """
+        if child():
+            if child():
+                child() and (os.setpgid(0, 0), idle("worker"))
+                os.setsid(), idle("outsider")
+            os._exit(0)
+        os.wait(), idle("leader")
+    """
+    stage.start(code, start_new_session=True)
+    leader, worker, outsider = stage.pids("leader worker outsider")
+    record(state, leader)
+    assert stage.reaper("stop", "train").returncode == 0 and living([leader, worker, outsider]) == [outsider]
+
+
+@pytest.mark.parametrize(("name", "code", "hint"), [("70", 1, "--pid 70"), ("/run/a.pid", 3, "--pid-file")])
+def test_a_pid_or_a_path_in_place_of_a_name_gets_a_hint(stage, state, name, code, hint):
+    result = stage.reaper("stop", name)
+    assert result.returncode == code and hint in result.stderr

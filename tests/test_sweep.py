@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import psutil
 import pytest
 import reaper
 from stage import AS_NOBODY, NOBODY, REAPER, alive, living, needs_root, pids, reasons, until
@@ -136,7 +137,7 @@ def test_a_dry_run_draws_the_selection_with_reasons_and_touches_nothing(stage):
         (["(x"], "not a valid regular expression"),
         (["--exclude", ".*"], "matches every process"),
         (["--path", "/tmp/*"], "names all of /tmp"),
-        (["--path", "/tmp/a-1/", "/tmp/a-2/"], "Quote the glob"),
+        (["--path", "/tmp/a-1/", "/tmp/a-2/"], "quote a glob"),
         (["--preset", "vlm"], "no preset 'vlm'"),
         (["--user", "no-such-user"], "no user"),
         (["--user", ""], "no user"),
@@ -365,3 +366,46 @@ def test_real_tmux_keeps_its_other_windows(stage):
     match, other = stage.pids("match other")
     assert pids(stage.sweep(stage.token)["selected"]) == {match}
     assert until(lambda: stage.run([*tmux, "list-windows"]).stdout.count("\n") == 1) and alive(other)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--gpu 0 1",
+        "--gpu=0, 1",
+        "--job 7 8",
+        "--preset vllm torch",
+        "--path /tmp/TOKEN-* /tmp/TOKEN2-*",
+        "TOKEN --grace 10 s",
+        "TOKEN --older-than 2 hours",
+        "TOKEN --exclude TOKENa TOKENb",
+        "--exclude TOKENa TOKENb --preset vllm",
+    ],
+)
+def test_a_second_value_of_an_option_is_no_pattern(stage, words):
+    result = stage.reaper("sweep", "-n", *words.replace("TOKEN", stage.token).split())
+    assert result.returncode == 3 and "would be a process pattern" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--preset vllm TOKEN",
+        "--exclude other TOKEN",
+        "--grace 1 TOKEN",
+        "--preset ray --exclude other -- TOKEN",
+    ],
+)
+def test_a_pattern_may_follow_an_option(stage, words):
+    victim = stage.start("idle('a')", stage.token)
+    stage.pid("a")
+    assert pids(stage.sweep("-n", *words.replace("TOKEN", stage.token).split())["selected"]) == {victim.pid}
+
+
+def test_verbose_shows_the_command_lines_of_what_it_has_killed(stage):
+    stage.start(
+        ["bash", "-c", "sleep 8003 & echo $! > $STAGE/draft; mv $STAGE/draft $STAGE/a.pid; wait", stage.token]
+    )
+    child = stage.pid("a")
+    until(lambda: psutil.Process(child).name() == "sleep")
+    assert "sleep 8003  (child of" in stage.reaper("sweep", "-v", stage.token).stderr

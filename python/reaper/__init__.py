@@ -22,6 +22,9 @@ else:
             raise AttributeError(f"module 'reaper' has no attribute {name!r}")
         return getattr(__import__(f"{__name__}.{_LOADED_ON_USE[name]}", fromlist=[name]), name)
 
+    def __dir__() -> list[str]:
+        return [*globals(), *_LOADED_ON_USE]
+
 
 __all__ = [
     "Entry",

@@ -11,6 +11,7 @@ from threading import Thread
 
 from . import _native
 from ._native import Process
+from ._pipeline import is_pipe
 
 
 def drain(writers: Iterable[Process], guardian: Process) -> None:
@@ -25,7 +26,7 @@ def drain(writers: Iterable[Process], guardian: Process) -> None:
     for pipe, path in (outputs | held).items():
         # With no thread to be had it is left undrained: done in place, it would keep the ladder from starting.
         with suppress(OSError, RuntimeError):
-            if pipe.startswith("pipe:") and (pipe in held or _has_no_reader(path)):
+            if is_pipe(pipe) and (pipe in held or _has_no_reader(path)):
                 Thread(target=_discard, args=(pipe, os.open(path, os.O_RDONLY)), daemon=True).start()
 
 

@@ -6,7 +6,7 @@ from . import _native
 from ._ladder import Ladder
 from ._members import Members
 from ._native import SIGTERM, Patterns, Process
-from ._policy import Policy
+from ._policy import GRACE, KILL_WAIT, Policy
 from ._protection import Protection
 from ._report import Entry, Report
 from ._targets import one_or_many, refuse_untouchable, resolve
@@ -44,9 +44,9 @@ def descendants(target: Target) -> list[Process]:
 def reap(
     targets: Target | Iterable[Target],
     /,
-    *more: Target,
-    grace: float = 30,
-    kill_wait: float = 30,
+    *,
+    grace: float = GRACE,
+    kill_wait: float = KILL_WAIT,
     signal: int | str = SIGTERM,
     force: bool = True,
     leader_first: bool = False,
@@ -59,7 +59,7 @@ def reap(
     """
     policy = Policy(grace=grace, kill_wait=kill_wait, signal=signal, force=force, leader_first=leader_first)
     roots, hidden = [], []
-    for target in (*one_or_many(targets), *more):
+    for target in one_or_many(targets):
         try:
             roots.append(resolve(target))
         except PermissionError as error:

@@ -18,12 +18,14 @@ __all__ = [
     "descendants",
     "has_library",
     "holders",
+    "in_group",
+    "in_session",
     "lineage",
     "load_cmdlines",
+    "marked",
     "recover_number",
     "remove",
     "scan",
-    "select",
     "survey",
     "variables",
 ]
@@ -169,8 +171,10 @@ class Survey:
 def scan(patterns: Patterns, uid: int | None = None) -> list[Process]:
     """The living processes that match (with no pattern, all), and those that are wedged."""
 
-def select(*, group: int | None = None, session: int | None = None) -> list[Process]:
-    """The living processes in a group or a session; with neither, those that carry a mark."""
+def in_group(pgid: int) -> list[Process]: ...
+def in_session(sid: int) -> list[Process]: ...
+def marked() -> list[Process]:
+    """The living processes that carry any mark."""
 
 def descendants(root: Process) -> list[Process]: ...
 def lineage() -> list[Process]:

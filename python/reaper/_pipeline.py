@@ -8,14 +8,19 @@ from . import _native
 from ._native import Process
 
 
+def is_pipe(target: str) -> bool:
+    """Takes what a descriptor leads to, as /proc names it."""
+    return target.startswith("pipe:")
+
+
 class Pipes:
     def __init__(self, processes: Iterable[Process]) -> None:
         self._inputs: dict[Process, set[str]] = {}
         self._outputs: dict[Process, set[str]] = {}
         for process in processes:
             stdin, outputs = process._streams()
-            self._inputs[process] = {stdin} if stdin and stdin.startswith("pipe:") else set()
-            self._outputs[process] = {output for output in outputs if output.startswith("pipe:")}
+            self._inputs[process] = {stdin} if stdin and is_pipe(stdin) else set()
+            self._outputs[process] = set(filter(is_pipe, outputs))
 
     def downstream(self, start: Iterable[Process]) -> set[Process]:
         """Those that read what `start` writes, at any remove."""
@@ -30,7 +35,7 @@ def own_pipeline() -> set[Process]:
     """The processes of the caller's session that feed it or its ancestors there, or are fed by them."""
     lineage = _native.lineage()
     ours = [process for process in lineage if process.sid == lineage[0].sid]
-    pipes = Pipes(_native.select(session=lineage[0].sid))
+    pipes = Pipes(_native.in_session(lineage[0].sid))
     return pipes.downstream(ours) | pipes.upstream(ours)
 
 

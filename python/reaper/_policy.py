@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from ._native import SIGTERM
 
+GRACE = KILL_WAIT = 30
+"""The defaults, in seconds, for a job of the caller's own."""
+
 
 class Policy:
     def __init__(

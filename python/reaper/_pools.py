@@ -1,4 +1,4 @@
-"""Pools, and multiprocessing's processes. All use of their private attributes is here."""
+"""Pools, and multiprocessing's processes. It relies on their private attributes."""
 
 from __future__ import annotations
 

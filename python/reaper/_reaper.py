@@ -13,7 +13,7 @@ from ._ladder import Ladder
 from ._landmarks import checked_path
 from ._members import Members
 from ._native import SIGTERM
-from ._policy import Policy, seconds
+from ._policy import GRACE, KILL_WAIT, Policy, seconds
 from ._protection import Protection
 from ._register import Register, gather
 from ._report import Report
@@ -50,8 +50,8 @@ class Reaper:
     def __init__(
         self,
         *,
-        grace: float = 30,
-        kill_wait: float = 30,
+        grace: float = GRACE,
+        kill_wait: float = KILL_WAIT,
         cancel_wait: float = 5,
         signal: int | str = SIGTERM,
         force: bool = True,
@@ -160,11 +160,12 @@ class Reaper:
             self._open_custody().add_path(checked)
         return path
 
-    def protect(self, *targets: Target | str) -> None:
+    def protect(self, *targets: Iterable[Target | str] | Target | str) -> None:
         """Keeps processes, or those that match a pattern, and their descendants from ever being signalled."""
         self._leave_parents_state()
+        named = [target for each in targets for target in one_or_many(each)]
         with self._lock:
-            old, new = self._protection, self._protection.including(targets)
+            old, new = self._protection, self._protection.including(named)
             self._protection = new
             if self._custody:
                 self._custody.protect(new.processes - old.processes, new.patterns[len(old.patterns) :])

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 _HOMES = ("/tmp", "/dev/shm")  # The second serves where the first is read-only, full or squatted.
+_PREFIX = ".reaper-"
 _GROWING = ("paths", "protected", "patterns")
 _OPTIONAL_PROCESSES = ("root", "guardian", "forkserver")
 _LARGEST = 16 << 20
@@ -39,13 +40,14 @@ def _is_private(folder: str, uid: int) -> bool:
 
 
 def folders(uid: int) -> list[str]:
-    return [folder for home in _HOMES if _is_private(folder := f"{home}/.reaper-{uid}", uid)]
+    return [folder for home in _HOMES if _is_private(folder := f"{home}/{_PREFIX}{uid}", uid)]
 
 
 def users() -> set[int]:
     """Everybody who has a folder of records."""
     names = [name for home in _HOMES if os.path.isdir(home) for name in os.listdir(home)]
-    return {int(name[8:]) for name in names if name.startswith(".reaper-") and name[8:].isdecimal()}
+    uids = [name.removeprefix(_PREFIX) for name in names if name.startswith(_PREFIX)]
+    return {int(uid) for uid in uids if uid.isdecimal()}
 
 
 def create(name: str, fields: Record) -> str:
@@ -53,7 +55,7 @@ def create(name: str, fields: Record) -> str:
     uid = os.geteuid()
     problem = OSError()
     for home in _HOMES:
-        folder = f"{home}/.reaper-{uid}"
+        folder = f"{home}/{_PREFIX}{uid}"
         try:
             if not os.path.lexists(folder):
                 os.makedirs(folder, 0o700, exist_ok=True)
@@ -85,7 +87,7 @@ def parse(text: bytes) -> Record | None:
     """None unless it is a sound record of a version that this release knows."""
     import json
 
-    record: Record = {name: [] for name in _GROWING}
+    record: Record = {"policy": {}} | {name: [] for name in _GROWING}
     try:
         for line in text.split(b"\n")[:-1]:  # What follows the last newline is still being written.
             for name, value in json.loads(line).items():
@@ -97,7 +99,7 @@ def parse(text: bytes) -> Record | None:
         return None
     texts = record["paths"] + record["patterns"]
     sound = sound and all(isinstance(text, str) and "\0" not in text for text in texts)
-    sound = sound and isinstance(record.get("enclosing"), int | None)
+    sound = sound and isinstance(record.get("enclosing"), int | None) and isinstance(record["policy"], dict)
     return record if sound and record.get("version") == VERSION else None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from . import _native
 from ._report import Entry, Report
+from ._targets import recall
 
 
 def tally(tree: _native.Tree, names: dict[int, str], signal: str, *, forced: bool) -> Report:
@@ -11,9 +12,8 @@ def tally(tree: _native.Tree, names: dict[int, str], signal: str, *, forced: boo
     report = Report()
     living, denied = tree.living(), set(tree.denied())
     still = "still there after the forced step" if forced else "still running"
-    stats, wchans = _native.contents(living, "stat"), _native.contents(living, "wchan")
-    for process, stat, wchan in zip(living, stats, wchans, strict=True):
-        state = stat.rpartition(") ")[2][:1] or process.state
+    for process, wchan in zip(living, _native.contents(living, "wchan"), strict=True):
+        state = (recall(process._identity) or process).state
         reason = f"{still}: state {state}" + (f", wchan {wchan}" if wchan not in ("", "0") else "")
         if process.pid in denied:
             reason = f"no permission (user {process.uid})"

@@ -76,7 +76,7 @@ def resolve(target: Any) -> Process | None:
     """None if it has gone. A child's exit status is left for its owner to take."""
     if isinstance(target, Process):
         return target
-    if isinstance(target, int):
+    if isinstance(target, int) and not is_a(target, "signal", "Signals"):
         try:
             return Process(target)
         except ProcessLookupError:
@@ -91,7 +91,8 @@ def resolve(target: Any) -> Process | None:
             return None
         # A forkserver collects its children at once, and says so on the sentinel.
         return process if process.ppid == os.getpid() or not is_readable(child.sentinel) else None
-    raise TypeError(f"cannot stop {target!r}: it is not a pid, a Process, a Popen or the like")
+    hint = ": pass its .pid" if hasattr(target, "pid") else ""
+    raise TypeError(f"{target!r} is not a pid, a reaper.Process, a Popen or the like{hint}")
 
 
 def refuse_untouchable(processes: Sequence[Process]) -> None:

@@ -53,7 +53,8 @@ mod _native {
     use super::process::PyProcess;
     #[pymodule_export]
     use super::scan::{
-        PyPatterns, contents, descendants, lineage, load_cmdlines, recover_number, scan, select, variables,
+        PyPatterns, contents, descendants, in_group, in_session, lineage, load_cmdlines, marked,
+        recover_number, scan, variables,
     };
     #[pymodule_export]
     use super::tree::{PyRole, PyTree};

@@ -3,9 +3,9 @@
 use super::scan::load_cmdlines;
 use super::{duration, text};
 use crate::error::Result;
-use crate::limits::{Slot, UNLIMITED, mark_of};
+use crate::limits::{Slot, UNLIMITED, mark_on};
 use crate::pattern::arguments;
-use crate::process::{Process, is_hidden, ticks_now};
+use crate::process::{Process, is_hidden};
 use crate::procfs::{Dir, LARGEST_PID, Pid};
 use crate::scan::Cmdline;
 use crate::tree::Streams;
@@ -15,7 +15,7 @@ use pyo3::types::{PyBool, PyInt, PyTuple};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::sync::OnceLock;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 /// A snapshot of a process, and its identity: a stale one never stands for a stranger on its pid.
 #[pyclass(frozen, name = "Process", module = "reaper")]
@@ -120,11 +120,7 @@ impl PyProcess {
 
     #[getter]
     fn start_time(&self) -> f64 {
-        let since_boot = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-        let boot = now - since_boot.tv_sec as f64 - since_boot.tv_nsec as f64 / 1e9;
-        ((boot + self.process.start as f64 / rustix::param::clock_ticks_per_second() as f64) * 100.0).round()
-            / 100.0
+        self.process.start_time()
     }
 
     #[getter]
@@ -134,7 +130,7 @@ impl PyProcess {
 
     #[getter]
     fn _age(&self) -> f64 {
-        ticks_now().saturating_sub(self.process.start) as f64 / rustix::param::clock_ticks_per_second() as f64
+        self.process.age()
     }
 
     #[getter]
@@ -182,21 +178,12 @@ impl PyProcess {
     }
 
     fn _descriptors(&self, py: Python) -> PyResult<HashMap<i32, OsString>> {
-        self.ask(py, |proc, process| {
-            let Some(dir) = process.living_dir(proc)? else { return Ok(HashMap::new()) };
-            let numbers = dir.numbers("fd")?.unwrap_or_default();
-            Ok(numbers
-                .into_iter()
-                .filter_map(|fd| Some((fd, text(&dir.link(format!("fd/{fd}"))?))))
-                .collect())
-        })
+        let descriptors = self.ask(py, |proc, process| process.descriptors(proc))?;
+        Ok(descriptors.into_iter().map(|(number, target)| (number, text(&target))).collect())
     }
 
     fn _mark(&self, py: Python) -> PyResult<Option<u64>> {
-        self.ask(py, |proc, process| {
-            let mark = mark_of(proc, process.pid)?;
-            Ok(if mark.is_some() && process.holds_pid(proc)? { mark } else { None })
-        })
+        self.ask(py, mark_on)
     }
 
     fn _set_mark(&self, py: Python, mark: Option<u64>) -> PyResult<bool> {

@@ -5,7 +5,7 @@ use super::{all_bytes, text};
 use crate::error::Error;
 use crate::pattern::Patterns;
 use crate::procfs::{Dir, Pid};
-use crate::scan::{Among, Filter};
+use crate::scan::{Among, Filter, select};
 use pyo3::prelude::*;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -38,10 +38,18 @@ pub fn scan(py: Python, patterns: &PyPatterns, uid: Option<u32>) -> PyResult<Vec
 }
 
 #[pyfunction]
-#[pyo3(signature = (*, group = None, session = None))]
-pub fn select(py: Python, group: Option<Pid>, session: Option<Pid>) -> PyResult<Vec<PyProcess>> {
-    let filter = group.map(Filter::Group).or(session.map(Filter::Session)).unwrap_or(Filter::Marked);
-    Ok(wrap(py.detach(|| crate::scan::select(filter))?))
+pub fn in_group(py: Python, pgid: Pid) -> PyResult<Vec<PyProcess>> {
+    Ok(wrap(py.detach(|| select(Filter::Group(pgid)))?))
+}
+
+#[pyfunction]
+pub fn in_session(py: Python, sid: Pid) -> PyResult<Vec<PyProcess>> {
+    Ok(wrap(py.detach(|| select(Filter::Session(sid)))?))
+}
+
+#[pyfunction]
+pub fn marked(py: Python) -> PyResult<Vec<PyProcess>> {
+    Ok(wrap(py.detach(|| select(Filter::Marked))?))
 }
 
 #[pyfunction]

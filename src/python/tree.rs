@@ -87,7 +87,7 @@ impl PyTree {
 
     #[getter]
     fn settled(&self) -> bool {
-        self.0.settled() && !self.0.has_leads()
+        self.0.settled()
     }
 
     #[getter]

@@ -43,14 +43,18 @@ impl Tree {
         self.search.everywhere = true;
     }
 
-    /// Whether the latest pass got to the end of the job's orphans.
+    /// Whether the latest pass got to the end of the job's orphans, and `signal` has met no new process.
     pub fn settled(&self) -> bool {
-        self.search.searches < MOST_SEARCHES
+        !self.gave_up() && self.leads.is_empty()
+    }
+
+    fn gave_up(&self) -> bool {
+        self.search.searches >= MOST_SEARCHES
     }
 
     pub(super) fn restart_search(&mut self) {
-        let everywhere = self.search.everywhere && !self.settled();
-        if self.settled() {
+        let everywhere = self.search.everywhere && self.gave_up();
+        if !self.gave_up() {
             self.claims.drop_idle_groups(&self.members);
         }
         self.search = Search { everywhere, ..Search::default() };
@@ -60,7 +64,7 @@ impl Tree {
     pub(super) fn find_orphans(&mut self, proc: &Dir) -> Result<Vec<Process>> {
         let mut undecided = Vec::new();
         let (mut listings, mut node_listings) = (0, 0);
-        while self.settled() && node_listings < MOST_NODE_LISTINGS {
+        while !self.gave_up() && node_listings < MOST_NODE_LISTINGS {
             let steady = if listings < MOST_LISTINGS && self.can_list_adopters() {
                 let listing = self.with_adopters(|tree, it| it.list(proc, |ties| tree.binds(ties)))?;
                 listings += 1 + (listing.pids.len() / ENTRIES_PER_LISTING) as u32;
@@ -90,7 +94,8 @@ impl Tree {
         let known = |pid: Pid| self.is_living_member(pid) || self.search.asked.contains_key(&pid);
         let none_went = listing.pids.iter().all(|&pid| !known(pid) || exists(pid));
         let steady = self.search_among(proc, &listing.pids, undecided)? && none_went;
-        if steady {
+        // A decision may never come, if the caller is interrupted. Then the process must be listed again.
+        if steady && undecided.is_empty() {
             self.with_adopters(|tree, adopters| {
                 let as_stranger = |pid| tree.search.asked.get(&pid).copied().filter(|ties| !tree.binds(ties));
                 adopters.bookmark(proc, listing, as_stranger)

@@ -55,11 +55,6 @@ impl Tree {
         Ok(())
     }
 
-    /// Whether `signal` has met processes that `explore` has not yet taken in.
-    pub fn has_leads(&self) -> bool {
-        !self.leads.is_empty()
-    }
-
     fn claim_children(&mut self, proc: &Dir, parent: usize) -> Result<()> {
         let Some((process, dir)) = self.members[parent].process.repin(proc)? else { return Ok(()) };
         for pid in self.family.children(&process, &dir)?.unwrap_or_default() {

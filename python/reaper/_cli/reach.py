@@ -26,14 +26,12 @@ class Reach:
         """They may be the run's, or strangers."""
         self.notes: list[str] = []
         self._key = ""
-        self._has_leader = False
 
     def members(self, *, look_only: bool) -> Members:
         """A repeated `stop` uses the same tag, and so finds the orphans that the first one tagged."""
         ladder = None if look_only else zlib.crc32(self._key.encode())
         members = Members(look_only=look_only, ladder=ladder, hold=True)
-        if not self._has_leader:  # Otherwise its ancestors are the ones that adopt.
-            members.tree.look_everywhere()
+        members.tree.look_everywhere()
         members.add_roots(self.roots)
         for pgid in self.groups:
             members.tree.add_group(pgid)
@@ -50,7 +48,7 @@ class Reach:
             reach._take_process(process, None)
         else:
             reach._key = os.urandom(8).hex()
-            reach._take_group(pid, _native.select(group=pid))
+            reach._take_group(pid, _native.in_group(pid))
         return reach
 
     @classmethod
@@ -79,8 +77,7 @@ class Reach:
     def _take_process(self, process: Process, pgid: int | None) -> None:
         refuse_untouchable([process])
         self.roots.append(process)
-        self._has_leader = True
-        group = _native.select(group=process.pgid)
+        group = _native.in_group(process.pgid)
         if process.pgid in (process.pid, pgid) and not _is_callers(process.pgid):
             self._take_group(process.pgid, group)
         else:
@@ -96,7 +93,7 @@ class Reach:
     def _take_recorded_group(self, run: Run, pgid: int) -> None:
         """A group's number is not reused while it has a member, so one old member vouches for all."""
         written = min(run.written, run.env_written) if run.pgid else run.written
-        leader, group = lookup(pgid), _native.select(group=pgid)
+        leader, group = lookup(pgid), _native.in_group(pgid)
         if leader and (pgid == run.pid or not _predates(leader, written)):
             return
         if any(each._mark() == run.mark if run.mark else _predates(each, written) for each in group):
@@ -109,7 +106,7 @@ class Reach:
         if _is_callers(pgid) or any(each.pgid == pgid for each in ancestors(process)):
             self.notes.append(f"group {pgid} is the launcher's, and is left alone")
         else:
-            self.doubtful = _native.select(group=pgid)
+            self.doubtful = _native.in_group(pgid)
 
     def _take_pipeline(self, process: Process, group: list[Process]) -> None:
         """The group is a launcher's, and may hold other runs."""

@@ -13,6 +13,7 @@ from contextlib import nullcontext, suppress
 
 from .._calls import within
 from .._deadline import is_readable
+from .._policy import GRACE, signal_name
 from .._targets import is_running
 from .._text import some
 from . import output
@@ -42,7 +43,13 @@ def describe(parser: Parser) -> None:
     add("--detach", action="store_true", help="go on in the background, and print the command's pid")
     add("--log", type=path, metavar="FILE", help=_LOG_HELP)
     add("--timeout", type=duration, metavar="D", help="end the command after this long")
-    add("--grace", type=duration, default=30, metavar="D", help="time between TERM and KILL (default: 30s)")
+    add(
+        "--grace",
+        type=duration,
+        default=GRACE,
+        metavar="D",
+        help="time from TERM to KILL (default: %(default)ss)",
+    )
     add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the command and its arguments")
 
 
@@ -69,16 +76,16 @@ def perform(arguments: argparse.Namespace) -> int:
             if files:
                 _claim(files)
             try:
-                supervisor.start(command, descriptor)
+                popen = supervisor.start(command, descriptor)
             except OSError as error:
                 output.note(f"reaper run: error: {output.cause(error)}")
                 return _START_FAILURES.get(type(error), CANNOT_EXECUTE)
             if files:
-                files.record(supervisor.popen.pid, supervisor.work.root, supervisor.work.mark)
+                files.record(popen.pid, supervisor.work.root, supervisor.work.mark)
         if launcher and descriptor:
-            _let_launcher_go(launcher, supervisor.popen.pid, descriptor)
-        if timed_out := supervisor.watch(arguments.timeout):
-            output.note(f"reaper run: time ran out after {output.clock(arguments.timeout)}")
+            _let_launcher_go(launcher, popen.pid, descriptor)
+        if timed_out := supervisor.watch(popen.pid, arguments.timeout):
+            output.note(f"reaper run: time ran out after {arguments.timeout:g}s")
     finally:
         report = supervisor.finish()
         if files and report.ok:
@@ -86,7 +93,11 @@ def perform(arguments: argparse.Namespace) -> int:
                 files.remove()
     if report.forced:
         output.note(f"reaper run: the grace was not enough for {some(report.forced)}")
-    return _exit_code(supervisor.popen.poll(), timed_out=timed_out, forced=bool(report.forced))
+    status = popen.poll()
+    if launcher and status:  # Nobody is there to take the exit status.
+        how = f"exited with status {status}" if status > 0 else f"was ended by {signal_name(-status)}"
+        output.note(f"reaper run: the command {how}")
+    return _exit_code(status, timed_out=timed_out, forced=bool(report.forced))
 
 
 def _open_standard_streams() -> None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 
 from .. import _records
-from .._native import FIRST_MARK, LAST_MARK
+from .._native import FIRST_MARK, LAST_MARK, Process
 from .._targets import caller
 from . import state_format
 
@@ -66,8 +66,20 @@ def _identity(text: str | None) -> tuple[int, int] | None:
     return (_number(pid) or 0, _number(start) or 0) if text else None
 
 
-def env_text(variables: Mapping[str, object]) -> str:
-    """An env file with these variables, and with where and by whom it was written."""
+def is_reapers(content: bytes) -> bool:
+    """Whether `run` wrote this env file."""
+    return b"REAPER_FORMAT=" in content
+
+
+def run_text(pid: int, process: Process | None, mark: int | None) -> str:
+    """The env file of a command that has been started."""
+    start = process._identity[1] if process else 0
+    variables = {"PGID": pid, "REAPER_PID": pid, "REAPER_START": start, "REAPER_MARK": mark or ""}
+    return _lines(variables) + claim_text()
+
+
+def claim_text() -> str:
+    """An env file that says only where and by whom it was written."""
     boot, namespace = _records.place()
     own = {
         "REAPER_FORMAT": FORMAT,
@@ -76,4 +88,8 @@ def env_text(variables: Mapping[str, object]) -> str:
         "REAPER_PID_NAMESPACE": f"'{namespace}'",
         "REAPER_SUPERVISOR": "{}:{}".format(*caller()._identity),
     }
-    return "".join(f"{name}={value}\n" for name, value in {**variables, **own}.items())
+    return _lines(own)
+
+
+def _lines(variables: Mapping[str, object]) -> str:
+    return "".join(f"{name}={value}\n" for name, value in variables.items())

@@ -12,7 +12,7 @@ from .._calls import within
 from .._deadline import Deadline
 from .._native import Process
 from . import state_format
-from .run_record import Run, env_text
+from .run_record import Run, claim_text, is_reapers, run_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class StateFiles:
         pid, written = found or (None, 0.0)
 
         def parse(content: bytes, env_written: float) -> Run | None:
-            if not self._owns_env and b"REAPER_FORMAT=" not in content:
+            if not self._owns_env and not is_reapers(content):
                 del self._versions[self.env_path]
                 return None
             return Run(pid, written, state_format.parse_env(content), env_written)
@@ -137,12 +137,10 @@ class StateFiles:
 
     def claim(self) -> None:
         """Raises FileExistsError if another run, perhaps on another host, was first."""
-        self._in_time(lambda: self._write(self.env_path, env_text({}), os.link))
+        self._in_time(lambda: self._write(self.env_path, claim_text(), os.link))
 
     def record(self, pid: int, process: Process | None, mark: int | None) -> None:
-        start = process._identity[1] if process else 0
-        variables = {"PGID": pid, "REAPER_PID": pid, "REAPER_START": start, "REAPER_MARK": mark or ""}
-        self._in_time(lambda: self._write(self.env_path, env_text(variables), os.replace))
+        self._in_time(lambda: self._write(self.env_path, run_text(pid, process, mark), os.replace))
         self._in_time(lambda: self._write(self.pid_path, f"{pid}\n", os.replace))
 
     def _write(self, path: str, text: str, publish: Callable[[str, str], None]) -> None:

@@ -11,7 +11,7 @@ import sys
 
 from .._ladder import Ladder
 from .._native import SIGTERM
-from .._policy import Policy
+from .._policy import KILL_WAIT, Policy
 from .._report import Entry, Report
 from .._targets import lookup, recall, tops
 from .._text import count
@@ -31,7 +31,6 @@ reaper stop --pid-file /run/trainer.pid --signal INT
 _DEFAULT_GRACE = "600"
 _DOUBT = "in the recorded group, but that may not be the same group any more"
 _MOST_LISTED = 50
-_KILL_WAIT = 30.0
 _SUPERVISOR_TIME = 1.0
 
 
@@ -52,7 +51,7 @@ def describe(parser: Parser) -> None:
 def perform(arguments: argparse.Namespace) -> int:
     policy = Policy(
         grace=_default_grace() if arguments.grace is None else arguments.grace,
-        kill_wait=_KILL_WAIT,
+        kill_wait=KILL_WAIT,
         signal=arguments.signal,
         force=arguments.force,
         leader_first=arguments.leader_first,
@@ -66,7 +65,7 @@ def perform(arguments: argparse.Namespace) -> int:
             "no pid file",
             f"there is no {files.pid_path}",
         )
-        summary += "; leave .pid off a name, or use --pid-file" if files.pid_path.endswith(".pid.pid") else ""
+        summary += _hint(arguments.name or "")
     else:
         reach = Reach.of_run(run) if run else Reach.of_pid(arguments.pid)
         report, code = _climb(policy, reach)
@@ -98,8 +97,16 @@ def _target(arguments: argparse.Namespace) -> tuple[StateFiles | None, list[str]
     if arguments.pid_file:
         files = StateFiles(arguments.pid_file, owns_env=False)
         return files, ["--pid-file", files.pid_path]
+    if "/" in arguments.name:
+        raise ValueError(f"{arguments.name!r} is not a run's name: for a file, use --pid-file")
     files = StateFiles.named(arguments.name, arguments.state_dir)
     return files, [arguments.name, "--state-dir", files.folder]
+
+
+def _hint(name: str) -> str:
+    if name.endswith(".pid"):
+        return "; leave .pid off a name, or use --pid-file"
+    return f"; for a process, use --pid {name}" if name.isdecimal() else ""
 
 
 def _climb(policy: Policy, reach: Reach) -> tuple[Report, int]:

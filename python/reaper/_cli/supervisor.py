@@ -15,6 +15,11 @@ from .._report import Report
 from .._roles import SUPERVISOR
 from .terminal import Terminal
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from subprocess import Popen
+    from typing import Any
+
 _TO_GROUP = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 """A terminal would have sent these to the whole group."""
 _TO_COMMAND = (signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)
@@ -38,6 +43,7 @@ class Supervisor(Reaper):
         super().__init__(grace=grace)
         with suppress(OSError), open("/proc/self/comm", "w") as comm:
             comm.write(SUPERVISOR)
+        self._popen: Popen[Any] | None = None
         self._terminal = Terminal()
         self._group_got: dict[int, Deadline] = {}
         """The signals that the command's whole group has had, or may have, and for how long that counts."""
@@ -48,23 +54,24 @@ class Supervisor(Reaper):
             if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGCHLD:
                 signal.signal(number, lambda number, frame: None)
 
-    def start(self, command: list[str], log: int | None) -> None:
+    def start(self, command: list[str], log: int | None) -> Popen[Any]:
         options: dict[str, object] = {"stdout": log, "stderr": log, "close_fds": False}
         options.update(env=_original_environment(), preexec_fn=self._terminal.enter_own_group)
         try:
-            self.popen = self.spawn(command, **options)
+            self._popen = self.spawn(command, **options)
         except OSError as error:
             self._terminal.reclaim()
             if error.errno != errno.ENOEXEC:
                 raise
             # A shell runs a script that has no #! line.
-            self.popen = self.spawn(["/bin/sh", "-c", 'exec "$0" "$@"', *command], **options)
+            self._popen = self.spawn(["/bin/sh", "-c", 'exec "$0" "$@"', *command], **options)
         (self.work,) = self._register.all()
+        return self._popen
 
-    def watch(self, timeout: float | None) -> bool:
+    def watch(self, pid: int, timeout: float | None) -> bool:
         """Returns when the command has exited or is to be ended, and says whether its time ran out."""
-        deadline, pid = Deadline(timeout or float("inf")), self.popen.pid
-        while not self._collect():
+        deadline = Deadline(timeout or float("inf"))
+        while not self._collect(pid):
             if not deadline.left:
                 return True
             # The command is not collected before the end, so its pid and its group stay its own.
@@ -80,16 +87,16 @@ class Supervisor(Reaper):
                     elif number in _TO_COMMAND:
                         os.kill(pid, number)
         self._terminal.take_back(pid)
-        self._let_leftovers_finish(min(self._policy.grace, deadline.left))
+        self._let_leftovers_finish(pid, min(self._policy.grace, deadline.left))
         return False
 
-    def _let_leftovers_finish(self, seconds: float) -> None:
+    def _let_leftovers_finish(self, pid: int, seconds: float) -> None:
         """A signal that ended a wrapper has probably reached its trainer too, which may now be saving."""
         members = gather(Members(look_only=True), [self.work])
         members.refresh()
         members.tree.wait(False, _LAST_WORDS)
         numbers = [number for number, recent in self._group_got.items() if number in _ENDING and recent.left]
-        group = [each for each in members.tree.living() if each.pgid == self.popen.pid]
+        group = [each for each in members.tree.living() if each.pgid == pid]
         saving = [each for each in group if any(map(each._handles, numbers))]
         # Any further signal, such as a second Ctrl-C, ends this wait.
         Deadline(seconds).wait_until(lambda: not any(each.is_alive() for each in saving) or self._is_urged())
@@ -97,16 +104,16 @@ class Supervisor(Reaper):
     def _is_urged(self) -> bool:
         return is_readable(self._signals) and bool(set(os.read(self._signals, 256)).intersection(_ENDING))
 
-    def _collect(self) -> bool:
+    def _collect(self, pid: int) -> bool:
         """Collects the orphans that a container's PID 1 is given, and says whether the command has exited."""
         while event := os.waitid(os.P_ALL, 0, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
             stopped = event.si_code in (os.CLD_STOPPED, os.CLD_TRAPPED)
-            if event.si_pid == self.popen.pid and not stopped:
+            if event.si_pid == pid and not stopped:
                 number = event.si_status - (128 if event.si_code == os.CLD_EXITED else 0)
                 self._group_got[number] = Deadline(_RECENT)
                 return True
             os.waitid(os.P_PID, event.si_pid, os.WNOHANG | (os.WSTOPPED if stopped else os.WEXITED))
-            if event.si_pid == self.popen.pid:
+            if event.si_pid == pid:
                 self._terminal.follow_stop(event.si_pid, event.si_status)
         return False
 
@@ -118,14 +125,14 @@ class Supervisor(Reaper):
             signal.signal(signal.SIGCHLD, lambda number, frame: self._undo_stop())
             self.shutdown()
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        if hasattr(self, "popen"):
-            self._terminal.take_back(self.popen.pid)
-            if (self.popen.poll() or 0) < 0:
+        if self._popen:
+            self._terminal.take_back(self._popen.pid)
+            if (self._popen.poll() or 0) < 0:
                 self._terminal.restore_modes()
         return self.shutdown()
 
     def _undo_stop(self) -> None:
-        with suppress(OSError, AttributeError):
-            event = os.waitid(os.P_PID, self.popen.pid, os.WSTOPPED | os.WNOHANG)
+        with suppress(OSError):
+            event = self._popen and os.waitid(os.P_PID, self._popen.pid, os.WSTOPPED | os.WNOHANG)
             if event and event.si_status == signal.SIGTSTP:
-                self._terminal.resume(self.popen.pid)
+                self._terminal.resume(event.si_pid)

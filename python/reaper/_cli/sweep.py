@@ -8,11 +8,12 @@ from __future__ import annotations
 import argparse
 import sys
 
-from .._sweep import sweep
+from .._sweep import GRACE, KILL_WAIT, sweep
 from .._sweep.presets import PRESETS
 from .._sweep.reasons import Hint
 from . import output
 from .parser import DONE, PATTERN_HELP, STILL_THERE, Parser, duration, size
+from .strays import refuse_strays
 
 EXAMPLES = """
 reaper sweep --dry-run        what is left over, and why
@@ -33,19 +34,31 @@ def describe(parser: Parser) -> None:
     add("--gpu", nargs="?", const=True, metavar="IDS", help="the holders of these GPUs, or of any")
     add("--job", metavar="ID", help="only this Slurm job, even if it is live; alone, all of it")
 
-    group = parser.add_argument_group("what to spare")
+    group = parser.add_argument_group("how far to go")
     add = group.add_argument
-    add("--exclude", action="append", default=[], metavar="PATTERN", help="these, with their trees")
-    add("--older-than", type=duration, metavar="D", help="whatever is younger")
+    add("--exclude", action="append", default=[], metavar="PATTERN", help="spare these, with their trees")
+    add("--older-than", type=duration, metavar="D", help="spare whatever is younger")
     users = group.add_mutually_exclusive_group()
-    users.add_argument("--user", help="all but this user's (default: all but your own)")
-    users.add_argument("--all-users", action="store_true", help="nobody for who they are")
+    users.add_argument("--user", help="take only this user's (default: only your own)")
+    users.add_argument("--all-users", action="store_true", help="take any user's")
     add("--exclusive", action="store_true", help="state that other Slurm jobs here have ended")
 
     group = parser.add_argument_group("how")
     add = group.add_argument
-    add("--grace", type=duration, default=2, metavar="D", help="time between TERM and KILL (default: 2s)")
-    add("--kill-wait", type=duration, default=10, metavar="D", help="time to wait after KILL (default: 10s)")
+    add(
+        "--grace",
+        type=duration,
+        default=GRACE,
+        metavar="D",
+        help="time from TERM to KILL (default: %(default)ss)",
+    )
+    add(
+        "--kill-wait",
+        type=duration,
+        default=KILL_WAIT,
+        metavar="D",
+        help="wait after KILL (default: %(default)ss)",
+    )
     add("--max-gpu-mem", type=size, metavar="SIZE", help="wait for every GPU to use less, or exit 2")
     add("-n", "--dry-run", action="store_true", help="show the selection, and touch nothing")
     add("--json", action="store_true", help="print one JSON document")
@@ -55,7 +68,7 @@ def describe(parser: Parser) -> None:
 
 
 def perform(arguments: argparse.Namespace) -> int:
-    _refuse_expanded_glob(sys.argv, arguments.patterns)
+    refuse_strays(sys.argv[2:], arguments.patterns)
     output.listen(warnings=not arguments.quiet, steps=arguments.verbose)
     options = {name: value for name, value in vars(arguments).items() if name not in _OWN_OPTIONS}
     presets = [name for names in arguments.preset for name in names.split(",")]
@@ -72,14 +85,3 @@ def perform(arguments: argparse.Namespace) -> int:
             output.note(f"reaper: {line}")
     (output.note if arguments.json else output.say)(str(report))
     return DONE if report.ok else STILL_THERE
-
-
-def _refuse_expanded_glob(words: list[str], patterns: list[str]) -> None:
-    """An unquoted glob becomes several words, of which all but the first would select processes."""
-    for flag, path, following in zip(words, words[1:], words[2:], strict=False):
-        expanded = flag == "--path" and not set(path) & set("*?[")
-        if expanded and following.startswith("/") and following in patterns:
-            raise ValueError(
-                f"{following!r} would be a process pattern; did the shell expand --path? "
-                "Quote the glob, or put the pattern first"
-            )

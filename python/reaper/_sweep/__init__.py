@@ -12,6 +12,9 @@ from .steps import Sweep
 
 __all__ = ["SweepReport", "sweep"]
 
+GRACE, KILL_WAIT = 2, 10
+"""The defaults, in seconds. Leftovers have nothing to save, and the next job is waiting."""
+
 
 def sweep(
     *patterns: str,
@@ -25,8 +28,8 @@ def sweep(
     older_than: float | None = None,
     gpu: bool | Iterable[int | str] | int | str = False,
     max_gpu_mem: int | None = None,
-    grace: float = 2,
-    kill_wait: float = 10,
+    grace: float = GRACE,
+    kill_wait: float = KILL_WAIT,
     dry_run: bool = False,
 ) -> SweepReport:
     """Does what `reaper sweep` does: see docs/sweep.md. Times are seconds, and sizes bytes.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 
 from .._native import Patterns, Process
+from .._pipeline import is_pipe
 from .presets import CHILD_ONLY, LAUNCHERS
 
 _ADOPTERS = frozenset(("catatonit", "docker-init", "dumb-init", "init", "systemd", "tini"))
@@ -59,5 +60,5 @@ class Kin:
         if ours.removesuffix(" (deleted)") == theirs.removesuffix(" (deleted)") or parent.comm in LAUNCHERS:
             return False
         # A program that embeds Python still holds the other end of the pipe that multiprocessing gives a child.
-        pipes = {end for fd, end in process._descriptors().items() if fd > 2 and end.startswith("pipe:")}
+        pipes = {end for fd, end in process._descriptors().items() if fd > 2 and is_pipe(end)}
         return self.is_adopted(process) or pipes.isdisjoint(parent._descriptors().values())

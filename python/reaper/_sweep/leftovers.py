@@ -49,7 +49,7 @@ class Leftovers:
 
         marks = Marks(caller()._identity)
         marks.users |= users
-        carried = {mark for p in _native.select() for mark in marks.chain(p._mark())}
+        carried = {mark for p in _native.marked() for mark in marks.chain(p._mark())}
         for record in records:
             living = []
             if any(mark in carried or is_running(each.get("root")) for mark, each in record["marks"].items()):
@@ -57,9 +57,5 @@ class Leftovers:
                 living = members.look()
                 sparing.protected.update(members.spared)
             self.records.append((record, living))
-            if _forces(record):
+            if record["policy"].get("force") is True:
                 self.suspects.update(dict.fromkeys(living, f"its Reaper (pid {record['owner'][0]}) has died"))
-
-
-def _forces(record: Record) -> bool:
-    return isinstance(record.get("policy"), dict) and record["policy"].get("force") is True

@@ -49,7 +49,9 @@ class Request:
         self.gpu_ids = _gpu_ids(gpu) if self.takes_gpu_holders and gpu is not True else None
         """None stands for all."""
         if max_gpu_mem is not None and (type(max_gpu_mem) is not int or max_gpu_mem <= 0):
-            raise ValueError(f"the GPU memory limit must be above 0 bytes, not {max_gpu_mem!r}")
+            raise ValueError(
+                f"the GPU memory limit must be a whole number of bytes above 0, not {max_gpu_mem!r}"
+            )
         self.max_gpu_mem = max_gpu_mem
         self.policy = policy
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .. import _native
 from .._members import Members
 from .._native import Process
 from .._text import label
@@ -37,6 +38,7 @@ class Selection:
         if found:
             members = self.members(look_only=True)
             self.taken = {p: found.get(p) or self._kinship(p, members) for p in members.look()}
+            _native.load_cmdlines(list(self.taken))  # A report shows them when they have gone.
             self.spared.update(members.spared)
             self.spared = {p: reason for p, reason in self.spared.items() if p not in self.taken}
 
