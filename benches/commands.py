@@ -27,9 +27,11 @@ def drawing() -> Iterator[Job]:
     with tree(64, TOKEN):
         assert len(json.loads(output(*COMMAND, "tree", "--json"))["processes"]) == len(psutil.pids())
         peer = ("ps -ef --forest", lambda: timed(lambda: TOKEN in output("ps", "-efww", "--forest"), True))
-        yield Job("`tree`", lambda: timed(lambda: TOKEN in output(*COMMAND, "tree"), True), *peer, floor)
         yield Job(
-            "`tree PATTERN`",
+            "`reaper tree`", lambda: timed(lambda: TOKEN in output(*COMMAND, "tree"), True), *peer, floor
+        )
+        yield Job(
+            "`reaper tree PATTERN`",
             lambda: timed(lambda: TOKEN in output(*COMMAND, "tree", TOKEN), True),
             *peer,
             floor,
@@ -52,17 +54,17 @@ def sweeping() -> Iterator[Job]:
         return timed(lambda: (shell_block(), output("fuser", f"/dev/shm/{TOKEN}-1")))
 
     peer = ("pgrep, pgrep and ps", lambda: timed(shell_block))
-    yield Job("`sweep PATTERN`, clean node", lambda: sweep(TOKEN, expected="procs=0"), *peer, floor)
+    yield Job("`reaper sweep PATTERN`, clean node", lambda: sweep(TOKEN, expected="procs=0"), *peer, floor)
     yield Job(
-        "`sweep --preset all -n`, clean node",
+        "`reaper sweep --preset all -n`, clean node",
         lambda: sweep("--preset", "all", "-n", expected="procs=0"),
         *peer,
         floor,
     )
-    yield Job("`sweep` with no selector", lambda: sweep(expected="procs=0"), *peer)
+    yield Job("`reaper sweep` with no selector", lambda: sweep(expected="procs=0"), *peer)
     victims = on_fresh(lambda: node.crowd(64, "tree", TOKEN), lambda _: sweep(TOKEN, expected="reaped=64"))
-    yield Job("`sweep PATTERN`, 64 victims and a rescan", victims, *peer)
-    yield Job("`sweep PATTERN` with a candidate path", with_path, "the same and fuser", fuser)
+    yield Job("`reaper sweep PATTERN`, 64 victims and a rescan", victims, *peer)
+    yield Job("`reaper sweep PATTERN` with a candidate path", with_path, "the same and fuser", fuser)
 
 
 def running_and_stopping() -> Iterator[Job]:
@@ -79,10 +81,12 @@ def running_and_stopping() -> Iterator[Job]:
     def stop(root: int) -> float:
         return timed(lambda: "stopped 64" in output(*COMMAND, "stop", "--pid", root), True)
 
-    yield Job("`stop --pid`, 64 processes", on_fresh(lambda: node.crowd(64), stop), floor=empty_program)
-    yield Job("`stop`, from the last exit to its own", lag)
     yield Job(
-        "`run -- echo`",
+        "`reaper stop --pid`, 64 processes", on_fresh(lambda: node.crowd(64), stop), floor=empty_program
+    )
+    yield Job("`reaper stop`, from the last exit to its own", lag)
+    yield Job(
+        "`reaper run -- echo`",
         lambda: timed(lambda: output(*COMMAND, "run", "--", "echo"), "\n"),
         floor=empty_program,
     )

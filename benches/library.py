@@ -64,7 +64,7 @@ def looking() -> Iterator[Job]:
             lambda: timed(lambda: below < {process.pid for process in psutil.process_iter(FIELDS)}, True),
         )
     yield Job(
-        "`sweep` from Python, clean node",
+        "`sweep`, clean node",
         lambda: timed(lambda: reaper.sweep(TOKEN).selected, []),
         "psutil",
         lambda: timed(psutil_find, set()),
