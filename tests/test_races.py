@@ -1,6 +1,6 @@
 """Random real trees, stopped at random moments beside bystanders, with pids being recycled fast.
 
-REAPER_TEARDOWNS=40000 makes the long run; use -s to see its counts.
+REAPER_TEARDOWNS=20000 makes the long run; use -s to see its counts.
 """
 
 import os
