@@ -16,7 +16,7 @@ DONE, NOTHING_TO_DO, STILL_THERE, BAD_USAGE, INTERRUPTED = 0, 1, 2, 3, 130
 PATTERN_HELP = "a regular expression for comm or command line"
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+) *([a-z]*)"
-SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _BYTES = {"b": 1} | {
     letter + ending: 1024**power for power, letter in enumerate("kmgt", 1) for ending in ("", "b", "i", "ib")
 }
@@ -61,7 +61,7 @@ def _scaled(text: str, units: dict[str, float] | dict[str, int], expected: str) 
 
 
 def duration(text: str) -> float:
-    return _scaled(text, SECONDS, "a duration such as 90, 1.5s, 10m or 2h")
+    return _scaled(text, _SECONDS, "a duration such as 90, 1.5s, 10m or 2h")
 
 
 def size(text: str) -> int:

@@ -2,36 +2,38 @@
 
 from __future__ import annotations
 
-from .._sweep.presets import PRESETS
-from .parser import SECONDS
+import re
+from itertools import takewhile
 
-_LONG_UNITS = ("secs", "second", "seconds", "mins", "minute", "minutes", "hour", "hours", "day", "days")
-_REPEAT = "repeat the option for each value"
+from .._sweep.presets import PRESETS
+
+_DURATION = (
+    r"[\d.]*(ms|s|sec(ond)?s?|m|min(ute)?s?|h|h(ou)?rs?|d|days?|w|weeks?)",
+    "write one word, as in 90m",
+)
+_SECOND_VALUES = {
+    "--exclude": (r".*", "repeat the option for each"),
+    "--gpu": (r"[\d,-]+|,?GPU-.*", "join the GPUs with commas and no blanks"),
+    "--grace": _DURATION,
+    "--job": (r"[\d,]+", "name one job"),
+    "--kill-wait": _DURATION,
+    "--older-than": _DURATION,
+    "--path": (r"/.*", "repeat the option for each, with its glob in quotes"),
+    "--preset": (rf"(,|all|{'|'.join(PRESETS)})+", "repeat the option for each"),
+}
+"""What more of an option's value looks like, and what to do instead."""
 
 
 def refuse_strays(words: list[str], patterns: list[str]) -> None:
     """Every option takes one word, so in `--gpu 0 1` the `1` would kill whatever has that digit."""
     words = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    for at, (option, value, word) in enumerate(zip(words, words[1:], words[2:], strict=False)):
-        if word in patterns and not value.startswith("-"):
-            others = set(words[:at] + words[at + 3 :])
-            has_selector = bool(others & {"--preset", "--gpu", "--job"} or {*words[:at]} & {*patterns})
-            if cure := _cure(option, word, has_selector=has_selector):
-                raise ValueError(
-                    f"{word!r} would be a process pattern, not part of {option}: {cure}, or put the pattern first"
-                )
-
-
-def _cure(option: str, word: str, *, has_selector: bool) -> str | None:
-    """What to do instead, if `word` looks like more of the option's value."""
-    if option == "--path" and word.startswith("/"):
-        return f"quote a glob so that the shell does not expand it, {_REPEAT}"
-    if option == "--gpu" and (word.strip(",").replace(",", "").isdecimal() or word.startswith("GPU-")):
-        return "join the GPUs with commas and no blanks"
-    if option == "--job" and word.isdecimal():
-        return "name one job"
-    if (option == "--preset" and word in (*PRESETS, "all")) or (option == "--exclude" and has_selector):
-        return _REPEAT
-    if option in ("--grace", "--kill-wait", "--older-than") and word.lower() in (*SECONDS, *_LONG_UNITS):
-        return "write a duration as one word, such as 10m"
-    return None
+    for at, option in enumerate(words):
+        following = list(takewhile(patterns.__contains__, words[at + 2 :]))
+        if option not in _SECOND_VALUES or not following or words[at + 1] == "--":
+            continue
+        if option == "--exclude" and following == patterns and not {"--gpu", "--job", "--preset"} & {*words}:
+            continue  # Nothing else selects processes, so these are what it excludes from.
+        looks_like, cure = _SECOND_VALUES[option]
+        if re.fullmatch(looks_like, following[0], re.IGNORECASE):
+            mistake = f"{following[0]!r} would be a process pattern, not part of {option}"
+            raise ValueError(f"{mistake}: {cure}; or put the pattern first")
