@@ -115,10 +115,12 @@ impl Process {
 
     /// Whether this very process still holds its pid, be it as a zombie.
     pub fn holds_pid(&self, proc: &Dir) -> Result<bool> {
-        match proc.status(DecInt::new(self.pid)) {
-            Some(status) if status.st_ino == self.inode => Ok(true),
-            _ => Ok(self.repin(proc)?.is_some()),
-        }
+        Ok(self.keeps_inode(proc) || self.repin(proc)?.is_some())
+    }
+
+    /// Proof that it holds its pid, without reading anything that can block. False proves nothing.
+    pub fn keeps_inode(&self, proc: &Dir) -> bool {
+        proc.status(DecInt::new(self.pid)).is_some_and(|status| status.st_ino == self.inode)
     }
 
     /// Whether it was a running program when it was seen: no zombie, and no kernel thread.

@@ -94,11 +94,13 @@ impl Among {
         let work = move |proc: &Dir, &pid: &Pid| if owned(proc, pid) { work(proc, pid) } else { Ok(None) };
         let Outcome { done, mut stuck } = guarded(blocks_on, LIMIT, list, work)?;
         stuck.retain(|&pid| owned(&proc, pid));
-        Ok(Outcome {
-            done,
-            stuck: guarded_each(Lock::Exec, stuck, |proc, &pid| Process::read(proc, pid))?.done,
-        })
+        Ok(Outcome { done, stuck: identify(stuck)? })
     }
+}
+
+/// The holders of `pids`, but for any that is stuck inside `execve`, where `stat` blocks.
+pub fn identify(pids: Vec<Pid>) -> Result<Vec<Process>> {
+    Ok(guarded_each(Lock::Exec, pids, |proc, &pid| Process::read(proc, pid))?.done)
 }
 
 /// The living processes that match, in pid order; with no pattern, all of them. A process whose

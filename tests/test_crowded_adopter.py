@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 
 import psutil
 import pytest
@@ -95,3 +96,16 @@ def test_an_orphan_that_awaits_a_decision_outlasts_a_ctrl_c(stage, crowd, monkey
     with pytest.raises(KeyboardInterrupt):
         reaper.shutdown()
     assert reaper.report.ok and living([shell]) == []
+
+
+def test_a_stranger_whose_stat_blocks_holds_up_no_ladder(stage, strangers):
+    """It stands for one that is stuck in execve, and is where the bookmark would fall. Faked by a FIFO."""
+    job = stage.start(["sleep", "100"])
+    fifo, stat = stage.folder / "fifo", f"/proc/{strangers[-65]}/stat"
+    os.mkfifo(fifo)
+    subprocess.run(["mount", "--bind", fifo, stat], check=True)
+    try:
+        stopper = stage.start(f"import reaper; assert reaper.reap({job.pid}).ok")
+        assert stopper.wait(20) == 0 and job.wait() == -signal.SIGTERM
+    finally:
+        subprocess.run(["umount", "--lazy", stat], check=True)

@@ -8,6 +8,7 @@ use super::ties::Ties;
 use crate::error::Result;
 use crate::process::{Process, ticks_now};
 use crate::procfs::{Dir, File, Pid, pids};
+use crate::scan::identify;
 use foldhash::HashMap;
 
 /// A file with fewer entries is not worth a bookmark.
@@ -33,7 +34,7 @@ impl Bookmark {
         let Some(text) = file.read_at(self.offset.saturating_sub(SLACK), FULL_PAGE)? else { return Ok(None) };
         let mut entries = pids(&text).skip(1); // The first may be the end of a longer number.
         let found = text.len() < FULL_PAGE && entries.any(|pid| pid == self.child.pid);
-        Ok((found && self.child.holds_pid(proc)?).then(|| entries.collect()))
+        Ok((found && self.child.keeps_inode(proc)).then(|| entries.collect()))
     }
 }
 
@@ -101,20 +102,15 @@ impl Adopters {
     }
 
     /// Takes a listing that skipped nothing, and all of whose entries have been dealt with.
-    pub fn bookmark(
-        &mut self,
-        proc: &Dir,
-        listing: Listing,
-        as_stranger: impl Fn(Pid) -> Option<Ties>,
-    ) -> Result<()> {
+    pub fn bookmark(&mut self, listing: Listing, as_stranger: impl Fn(Pid) -> Option<Ties>) {
         for (tid, head) in listing.heads {
-            let last = Process::read(proc, head[head.len() - 1])?;
+            // A bookmark only saves time, so one that cannot be had is no error.
+            let last = identify(vec![head[head.len() - 1]]).unwrap_or_default().pop();
             if let Some(child) = last.filter(|child| child.start < listing.made_at) {
                 let offset = head.iter().map(|pid| u64::from(pid.ilog10()) + 2).sum();
                 let strangers = head.into_iter().filter_map(&as_stranger).collect();
                 self.bookmarks.insert(tid, Bookmark { child, offset, strangers });
             }
         }
-        Ok(())
     }
 }

@@ -98,8 +98,8 @@ impl Tree {
         if steady && undecided.is_empty() {
             self.with_adopters(|tree, adopters| {
                 let as_stranger = |pid| tree.search.asked.get(&pid).copied().filter(|ties| !tree.binds(ties));
-                adopters.bookmark(proc, listing, as_stranger)
-            })?;
+                adopters.bookmark(listing, as_stranger);
+            });
         }
         Ok(steady)
     }
