@@ -58,26 +58,34 @@ class Candidates:
         paths = [path for path in paths if path not in kept]
         if not paths:
             return {}, kept, 0
-        from .owners import Owners
-
         gone = selected if dry_run else ()
-        uses, unreadable = self._uses(paths)
+        owners = self._possible_owners(paths, held, gone)
+        uses, unreadable = self._uses(paths)  # Last, so that the deletion follows it closely.
         users = {path: process for path, process in uses if process not in gone}
         unreadable.difference_update(gone)
         unknown = next((process for process in unreadable if process in selected), None)
-        owners = Owners(gone)
         for path in paths:
-            glob, facts = self._globs[path], self.facts[path]
             if path in users:
                 kept[path] = f"in use by {label(users[path])}"
-            elif facts["bound"] and not (dry_run and path in held):
+            elif self.facts[path]["bound"] and not (dry_run and path in held):
                 kept[path] = "a socket is bound to it"
             elif unknown:
                 kept[path] = f"the files of {label(unknown)}, which is still there, cannot be read"
-            elif self._sources[glob].known and (owner := owners.of(path, glob, facts, held=path in held)):
+            elif owner := owners.get(path):
                 kept[path] = f"it may belong to {label(owner)}"
         taken = {path: self._source(path).reason for path in paths if path not in kept}
         return taken, kept, len(unreadable)
+
+    def _possible_owners(
+        self, paths: list[str], held: set[str], gone: Collection[Process]
+    ) -> dict[str, Process | None]:
+        from .owners import Owners
+
+        owners = Owners(gone)
+        known = [path for path in paths if self._source(path).known]
+        return {
+            path: owners.of(path, self._globs[path], self.facts[path], held=path in held) for path in known
+        }
 
     def _uses(
         self, paths: list[str], pids: list[int] | None = None
