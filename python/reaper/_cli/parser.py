@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 DONE, NOTHING_TO_DO, STILL_THERE, BAD_USAGE, INTERRUPTED = 0, 1, 2, 3, 130
+GRACE_HELP = "time from TERM to KILL"
 PATTERN_HELP = "a regular expression for comm or command line"
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+) *([a-z]*)"
@@ -62,6 +63,12 @@ def _scaled(text: str, units: dict[str, float] | dict[str, int], expected: str) 
 
 def duration(text: str) -> float:
     return _scaled(text, _SECONDS, "a duration such as 90, 1.5s, 10m or 2h")
+
+
+def add_wait(group: argparse._ActionsContainer, option: str, default: float, what: str) -> None:
+    group.add_argument(
+        option, type=duration, default=default, metavar="D", help=f"{what} (default: {default}s)"
+    )
 
 
 def size(text: str) -> int:

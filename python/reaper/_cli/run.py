@@ -17,7 +17,7 @@ from .._policy import GRACE, signal_name
 from .._targets import is_running
 from .._text import some
 from . import output
-from .parser import DONE, Parser, duration, path
+from .parser import DONE, GRACE_HELP, Parser, add_wait, duration, path
 from .reach import Reach
 from .state import FOLDER_HELP, StateFiles
 from .supervisor import Supervisor
@@ -43,13 +43,7 @@ def describe(parser: Parser) -> None:
     add("--detach", action="store_true", help="go on in the background, and print the command's pid")
     add("--log", type=path, metavar="FILE", help=_LOG_HELP)
     add("--timeout", type=duration, metavar="D", help="end the command after this long")
-    add(
-        "--grace",
-        type=duration,
-        default=GRACE,
-        metavar="D",
-        help="time from TERM to KILL (default: %(default)ss)",
-    )
+    add_wait(parser, "--grace", GRACE, GRACE_HELP)
     add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the command and its arguments")
 
 

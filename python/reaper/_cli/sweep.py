@@ -12,7 +12,7 @@ from .._sweep import GRACE, KILL_WAIT, sweep
 from .._sweep.presets import PRESETS
 from .._sweep.reasons import Hint
 from . import output
-from .parser import DONE, PATTERN_HELP, STILL_THERE, Parser, duration, size
+from .parser import DONE, GRACE_HELP, PATTERN_HELP, STILL_THERE, Parser, add_wait, duration, size
 from .strays import refuse_strays
 
 EXAMPLES = """
@@ -45,20 +45,8 @@ def describe(parser: Parser) -> None:
 
     group = parser.add_argument_group("how")
     add = group.add_argument
-    add(
-        "--grace",
-        type=duration,
-        default=GRACE,
-        metavar="D",
-        help="time from TERM to KILL (default: %(default)ss)",
-    )
-    add(
-        "--kill-wait",
-        type=duration,
-        default=KILL_WAIT,
-        metavar="D",
-        help="wait after KILL (default: %(default)ss)",
-    )
+    add_wait(group, "--grace", GRACE, GRACE_HELP)
+    add_wait(group, "--kill-wait", KILL_WAIT, "wait after KILL")
     add("--max-gpu-mem", type=size, metavar="SIZE", help="wait for every GPU to use less, or exit 2")
     add("-n", "--dry-run", action="store_true", help="show the selection, and touch nothing")
     add("--json", action="store_true", help="print one JSON document")
