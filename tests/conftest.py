@@ -49,7 +49,7 @@ def stage(monkeypatch):
     folder = Path(tempfile.mkdtemp(prefix="stage-"))
     folder.chmod(0o1777)
     stage = Stage(folder)
-    for name in ("STAGE", "PYTHONPATH"):
+    for name in ("STAGE", "TOKEN", "PYTHONPATH"):
         monkeypatch.setenv(name, stage.env[name])
     yield stage
     stage.clear()

@@ -1,5 +1,6 @@
 """Starts real processes for a test, and looks at them without reaper's help."""
 
+import inspect
 import json
 import os
 import secrets
@@ -71,14 +72,16 @@ class Stage:
         self._before = set(psutil.pids())
 
     def program(self, code, *arguments):
-        """The command that runs `code`, with all of kit.py in scope."""
+        """The command that runs a function of a file in tests/programs, with `arguments` as strings."""
+        if callable(code):
+            return [sys.executable, inspect.getfile(code), code.__name__, *map(str, arguments)]
         path = self.folder / f"program{len(list(self.folder.glob('program*')))}.py"
         path.write_text(f"from kit import *\nTOKEN = {self.token!r}\n" + textwrap.dedent(code))
         return [sys.executable, str(path), *map(str, arguments)]
 
     def start(self, command, *arguments, env=None, **options):
-        """Takes a command, or code for `program`."""
-        command = self.program(command, *arguments) if isinstance(command, str) else command
+        """Takes a command, or a function for `program`."""
+        command = command if isinstance(command, list) else self.program(command, *arguments)
         options.setdefault("stdin", subprocess.DEVNULL)
         self._children.append(subprocess.Popen(command, env=self.env | (env or {}), **options))
         return self._children[-1]

@@ -6,8 +6,14 @@ import signal
 import sys
 import time
 
-STAGE = os.environ["STAGE"]
+STAGE = os.environ.get("STAGE")
+TOKEN = os.environ.get("TOKEN")
 libc = ctypes.CDLL(None, use_errno=True)
+
+
+def main():
+    """Calls the function that the first argument names, with the other arguments."""
+    getattr(sys.modules["__main__"], sys.argv[1])(*sys.argv[2:])
 
 
 def event(name, what):
