@@ -8,7 +8,7 @@ fn main() {
     assert!(target_os == "linux", "reaper needs Linux: it reads /proc, which {target_os} lacks");
 
     println!("cargo::rerun-if-changed=src/helper");
-    println!("cargo::rerun-if-changed=src/stat.rs");
+    println!("cargo::rerun-if-changed=src/proc/stat.rs");
     let mut rustc = Command::new(var("RUSTC").unwrap());
     rustc.args(["src/helper/main.rs", "--edition=2024", "--target", &var("TARGET").unwrap()]);
     rustc.args(["-Copt-level=s", "-Cpanic=abort", "-Clto", "-Cstrip=symbols"]);

@@ -1,21 +1,12 @@
-//! The native core of reaper: `/proc` and the system calls.
+//! The native core of reaper: `/proc` and the system calls. Decisions about a job are made in Python.
 //!
-//! It reads (`procfs`, `process`, `scan`), selects (`pattern`, `tree`), signals and waits (`handle`),
-//! and deals with files (`holders`, `folder`). Decisions about a job are made in Python.
+//! `proc` reads and signals one process or scans them all, `job` follows and stops the members of a job,
+//! `files` surveys and deletes paths, and `workers` holds the threads that they run on.
 
-pub mod environ;
 pub mod error;
-pub mod folder;
-pub mod guarded;
-pub mod handle;
-pub mod holders;
-pub mod limits;
-pub mod pattern;
-pub mod process;
-pub mod procfs;
+pub mod files;
+pub mod job;
+pub mod proc;
 #[cfg(feature = "python")]
 mod python;
-pub mod scan;
-pub mod stat;
-mod threads;
-pub mod tree;
+mod workers;

@@ -3,11 +3,11 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use reaper::holders::{FileId, Wanted};
-use reaper::limits::{LABELS, Slot, Tag, UNLIMITED};
-use reaper::pattern::{Patterns, arguments};
-use reaper::stat::Stat;
-use reaper::{environ, procfs};
+use reaper::files::holders::{FileId, Wanted};
+use reaper::proc::limits::{LABELS, Slot, Tag, UNLIMITED};
+use reaper::proc::pattern::{Patterns, arguments};
+use reaper::proc::stat::Stat;
+use reaper::proc::{environ, procfs};
 
 fn stat_line(comm: &[u8], ppid: i32, start: u64) -> Vec<u8> {
     let rest = format!(

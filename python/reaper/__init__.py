@@ -5,17 +5,17 @@ import sys
 if sys.platform != "linux":
     raise ImportError(f"reaper needs Linux: it reads /proc, which {sys.platform} lacks")
 
-from ._functions import descendants, find, reap
+from ._base.report import Entry, Report
+from ._job.functions import descendants, find, reap
 from ._native import VERSION as __version__
 from ._native import Process
-from ._report import Entry, Report
 
 TYPE_CHECKING = False  # Importing typing would double the time that this package takes to load.
 if TYPE_CHECKING:
-    from ._reaper import Reaper
+    from ._owner.reaper import Reaper
     from ._sweep import SweepReport, sweep
 else:
-    _LOADED_ON_USE = {"Reaper": "_reaper", "SweepReport": "_sweep", "sweep": "_sweep"}
+    _LOADED_ON_USE = {"Reaper": "_owner.reaper", "SweepReport": "_sweep", "sweep": "_sweep"}
 
     def __getattr__(name: str) -> object:
         if name not in _LOADED_ON_USE:

@@ -6,20 +6,20 @@ import os
 import sys
 from functools import partial
 
-from . import _records
-from ._calls import Call
-from ._drain import drain
-from ._ladder import Ladder
-from ._members import Members
+from ._base.calls import Call
+from ._base.process import recall
+from ._base.remove import remove_after
+from ._job import records as _records
+from ._job.drain import drain
+from ._job.job import Members
+from ._job.ladder import Ladder
+from ._job.policy import Policy
+from ._job.sparing import Protection
 from ._native import Process
-from ._policy import Policy
-from ._protection import Protection
-from ._remove import remove_after
-from ._targets import recall
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._records import Record
+    from ._job.records import Record
 
 
 def members_of(record: Record, *, look_only: bool) -> Members:

@@ -9,7 +9,7 @@
 mod exec;
 mod guardian;
 #[allow(dead_code)]
-#[path = "../stat.rs"]
+#[path = "../proc/stat.rs"]
 mod stat;
 mod sys;
 

@@ -3,10 +3,10 @@
 use super::process::{PyProcess, wrap};
 use super::scan::PyPatterns;
 use super::{cause, duration, os_error, text};
-use crate::folder;
-use crate::holders::{FileId, Wanted};
-use crate::procfs::Pid;
-use crate::scan::Among;
+use crate::files;
+use crate::files::holders::{FileId, Wanted};
+use crate::proc::procfs::Pid;
+use crate::proc::scan::Among;
 use pyo3::prelude::*;
 use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -37,7 +37,7 @@ pub fn survey(py: Python, path: OsString, precious: &PyPatterns, seconds: f64) -
     };
     py.detach(|| {
         let is_precious = |name: &[u8]| !precious.0.matching(name, b"").is_empty();
-        let found = folder::survey(path.as_bytes(), &is_precious, Instant::now() + duration(seconds))
+        let found = files::survey(path.as_bytes(), &is_precious, Instant::now() + duration(seconds))
             .map_err(os_error)?;
         Ok(PySurvey {
             uid: found.status.st_uid,
@@ -56,7 +56,7 @@ pub fn survey(py: Python, path: OsString, precious: &PyPatterns, seconds: f64) -
 
 #[pyfunction]
 pub fn remove(py: Python, path: OsString, inode: Option<u64>, seconds: f64) -> PyResult<()> {
-    py.detach(|| folder::remove(path.as_bytes(), inode, Instant::now() + duration(seconds))).map_err(os_error)
+    py.detach(|| files::remove(path.as_bytes(), inode, Instant::now() + duration(seconds))).map_err(os_error)
 }
 
 /// Whether the dynamic loader finds a library. It is unloaded again, and none of its functions is called.
@@ -94,7 +94,7 @@ pub fn holders(
         for (place, (path, files)) in paths.iter().enumerate() {
             wanted.insert(place, path.as_bytes(), &files.iter().map(id).collect::<Vec<_>>());
         }
-        crate::holders::holders(&among, wanted, mappings)
+        crate::files::holders::holders(&among, wanted, mappings)
     })?;
     Ok((
         found.held.into_iter().map(|(place, process)| (place, process.into())).collect(),

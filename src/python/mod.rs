@@ -1,9 +1,9 @@
 //! The Python bindings. They convert, release the GIL, and hold no logic. `_native.pyi` documents them.
 
 mod files;
+mod job;
 mod process;
 mod scan;
-mod tree;
 
 use crate::error::Error;
 use pyo3::exceptions::{PyOSError, PyValueError};
@@ -50,21 +50,21 @@ mod _native {
     #[pymodule_export]
     use super::files::{PySurvey, has_library, holders, remove, survey};
     #[pymodule_export]
+    use super::job::{PyRole, PyTree};
+    #[pymodule_export]
     use super::process::PyProcess;
     #[pymodule_export]
     use super::scan::{
         PyPatterns, contents, descendants, in_group, in_session, lineage, load_cmdlines, marked,
         recover_number, scan, variables,
     };
-    #[pymodule_export]
-    use super::tree::{PyRole, PyTree};
 
     #[pymodule_export]
-    const FIRST_MARK: u64 = crate::limits::LABELS.start;
+    const FIRST_MARK: u64 = crate::proc::limits::LABELS.start;
     #[pymodule_export]
-    const LAST_MARK: u64 = crate::limits::LABELS.end - 1;
+    const LAST_MARK: u64 = crate::proc::limits::LABELS.end - 1;
     #[pymodule_export]
-    const LARGEST_PID: i32 = crate::procfs::LARGEST_PID;
+    const LARGEST_PID: i32 = crate::proc::procfs::LARGEST_PID;
     #[pymodule_export]
     const SIGTERM: i32 = libc::SIGTERM;
     #[pymodule_export]

@@ -3,12 +3,12 @@
 use super::scan::load_cmdlines;
 use super::{duration, text};
 use crate::error::Result;
-use crate::limits::{Slot, UNLIMITED, mark_on};
-use crate::pattern::arguments;
-use crate::process::{Process, is_hidden};
-use crate::procfs::{Dir, LARGEST_PID, Pid};
-use crate::scan::Cmdline;
-use crate::tree::Streams;
+use crate::job::Streams;
+use crate::proc::limits::{Slot, UNLIMITED, mark_on};
+use crate::proc::pattern::arguments;
+use crate::proc::process::{Process, is_hidden};
+use crate::proc::procfs::{Dir, LARGEST_PID, Pid};
+use crate::proc::scan::Cmdline;
 use pyo3::exceptions::{PyPermissionError, PyProcessLookupError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PyTuple};
@@ -158,7 +158,7 @@ impl PyProcess {
 
     fn _wait(&self, py: Python, seconds: f64) -> PyResult<bool> {
         self.ask(py, |proc, process| {
-            crate::handle::wait_for(proc, process, Instant::now() + duration(seconds))
+            crate::proc::handle::wait_for(proc, process, Instant::now() + duration(seconds))
         })
     }
 

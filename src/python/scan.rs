@@ -3,9 +3,9 @@
 use super::process::{PyProcess, unwrap, wrap};
 use super::{all_bytes, text};
 use crate::error::Error;
-use crate::pattern::Patterns;
-use crate::procfs::{Dir, Pid};
-use crate::scan::{Among, Filter, select};
+use crate::proc::pattern::Patterns;
+use crate::proc::procfs::{Dir, Pid};
+use crate::proc::scan::{Among, Filter, select};
 use pyo3::prelude::*;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -30,7 +30,7 @@ impl PyPatterns {
 #[pyfunction]
 #[pyo3(signature = (patterns, uid = None))]
 pub fn scan(py: Python, patterns: &PyPatterns, uid: Option<u32>) -> PyResult<Vec<PyProcess>> {
-    let found = py.detach(|| crate::scan::scan(&patterns.0, &uid.map_or(Among::All, Among::User)))?;
+    let found = py.detach(|| crate::proc::scan::scan(&patterns.0, &uid.map_or(Among::All, Among::User)))?;
     Ok(found
         .into_iter()
         .map(|found| PyProcess { process: found.process, cmdline: found.cmdline.into() })
@@ -54,12 +54,12 @@ pub fn marked(py: Python) -> PyResult<Vec<PyProcess>> {
 
 #[pyfunction]
 pub fn descendants(py: Python, root: &PyProcess) -> PyResult<Vec<PyProcess>> {
-    Ok(wrap(py.detach(|| crate::tree::descendants(root.process.clone()))?))
+    Ok(wrap(py.detach(|| crate::job::descendants(root.process.clone()))?))
 }
 
 #[pyfunction]
 pub fn lineage(py: Python) -> PyResult<Vec<PyProcess>> {
-    Ok(wrap(py.detach(|| crate::process::lineage(&Dir::checked_proc()?))?))
+    Ok(wrap(py.detach(|| crate::proc::process::lineage(&Dir::checked_proc()?))?))
 }
 
 #[pyfunction]
@@ -68,7 +68,7 @@ pub fn load_cmdlines(py: Python, mut processes: Vec<Bound<PyProcess>>) -> PyResu
     if !processes.is_empty() {
         let wanted = unwrap(&processes);
         // Where no thread can be had, a command line counts as unreadable, so that a ladder still runs.
-        let lines = match py.detach(|| crate::scan::cmdlines(wanted)) {
+        let lines = match py.detach(|| crate::proc::scan::cmdlines(wanted)) {
             Err(Error::Node(_)) => Default::default(),
             lines => lines?,
         };
@@ -82,7 +82,11 @@ pub fn load_cmdlines(py: Python, mut processes: Vec<Bound<PyProcess>>) -> PyResu
 #[pyfunction]
 pub fn contents(py: Python, processes: Vec<Bound<PyProcess>>, file: &str) -> PyResult<Vec<OsString>> {
     let processes = unwrap(&processes);
-    Ok(py.detach(|| crate::scan::contents(&processes, file))?.iter().map(|content| text(content)).collect())
+    Ok(py
+        .detach(|| crate::proc::scan::contents(&processes, file))?
+        .iter()
+        .map(|content| text(content))
+        .collect())
 }
 
 type Values = Vec<Option<OsString>>;
@@ -94,15 +98,16 @@ pub fn variables(
     names: Vec<OsString>,
 ) -> PyResult<Vec<Option<Values>>> {
     let processes = unwrap(&processes);
-    let found = py.detach(|| crate::environ::variables(processes.clone(), all_bytes(names)))?;
-    let decode =
-        |values: &crate::environ::Values| values.iter().map(|value| value.as_deref().map(text)).collect();
+    let found = py.detach(|| crate::proc::environ::variables(processes.clone(), all_bytes(names)))?;
+    let decode = |values: &crate::proc::environ::Values| {
+        values.iter().map(|value| value.as_deref().map(text)).collect()
+    };
     Ok(processes.iter().map(|process| found.get(&process.identity()).map(decode)).collect())
 }
 
 #[pyfunction]
 pub fn recover_number(py: Python, processes: Vec<Bound<PyProcess>>, name: OsString) -> PyResult<Values> {
     let processes = unwrap(&processes);
-    let found = py.detach(|| crate::environ::recover_number(processes.clone(), name.as_bytes()))?;
+    let found = py.detach(|| crate::proc::environ::recover_number(processes.clone(), name.as_bytes()))?;
     Ok(processes.iter().map(|process| found.get(&process.identity()).map(|value| text(value))).collect())
 }

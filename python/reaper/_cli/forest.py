@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from .._base.log import printable
 from .._native import Process
-from .._text import printable
 
 _DEEPEST_INDENT = 24
 _FEWEST_TO_FOLD = 3

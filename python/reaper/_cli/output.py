@@ -6,8 +6,8 @@ import os
 import sys
 from collections.abc import Iterable
 
-from .. import _text
-from .._text import printable
+from .._base import log as _text
+from .._base.log import printable
 
 STDOUT, STDERR = 1, 2
 DIM, BOLD, RED, YELLOW = "2", "1", "31", "33"

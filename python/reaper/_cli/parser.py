@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 
-from .._policy import signal_number
+from .._job.policy import signal_number
 from . import output
 
 TYPE_CHECKING = False

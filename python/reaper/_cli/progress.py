@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from time import monotonic
 
-from .._members import Members
-from .._text import count, label, printable, some
+from .._base.log import count, label, printable, some
+from .._job.job import Members
 from . import output
 
 

@@ -11,16 +11,16 @@ import os
 import signal
 from contextlib import nullcontext, suppress
 
-from .._calls import within
-from .._deadline import is_readable
-from .._policy import GRACE, signal_name
-from .._targets import is_running
-from .._text import some
+from .._base.calls import within
+from .._base.deadline import is_readable
+from .._base.log import some
+from .._base.process import is_running
+from .._job.policy import GRACE, signal_name
+from .._runs.state import FOLDER_HELP, StateFiles
+from .._runs.supervisor import Supervisor
+from .._runs.target import Reach
 from . import output
 from .parser import DONE, GRACE_HELP, Parser, add_wait, duration, path
-from .reach import Reach
-from .state import FOLDER_HELP, StateFiles
-from .supervisor import Supervisor
 
 EXAMPLES = """
 reaper run -- torchrun --nproc-per-node 8 train.py

@@ -9,18 +9,18 @@ import argparse
 import os
 import sys
 
-from .._ladder import Ladder
+from .._base.log import count
+from .._base.process import lookup, recall, tops
+from .._base.report import Entry, Report
+from .._job.ladder import Ladder
+from .._job.policy import KILL_WAIT, Policy
 from .._native import SIGTERM
-from .._policy import KILL_WAIT, Policy
-from .._report import Entry, Report
-from .._targets import lookup, recall, tops
-from .._text import count
+from .._runs.run_record import Run
+from .._runs.state import FOLDER_HELP, StateFiles
+from .._runs.target import Reach
 from . import output
 from .parser import DONE, INTERRUPTED, NOTHING_TO_DO, STILL_THERE, Parser, duration, path, signal
 from .progress import Progress
-from .reach import Reach
-from .run_record import Run
-from .state import FOLDER_HELP, StateFiles
 
 EXAMPLES = """
 reaper stop train        reads $ARTIFACT_ROOT/run_state/train.pid

@@ -8,11 +8,11 @@ from __future__ import annotations
 import argparse
 
 from .. import _native
-from .._functions import descendants, find
-from .._members import Members
+from .._base.pipes import own_pipeline
+from .._base.process import caller, resolve
+from .._job.functions import descendants, find
+from .._job.job import Members
 from .._native import Process
-from .._pipeline import own_pipeline
-from .._targets import caller, resolve
 from . import forest, output
 from .parser import DONE, NOTHING_TO_DO, PATTERN_HELP, Parser
 
@@ -64,7 +64,7 @@ def _select(patterns: list[str], pids: list[int]) -> list[Process]:
 
 
 def _stopped_with(process: Process) -> list[Process]:
-    from .reach import Reach
+    from .._runs.target import Reach
 
     try:
         return Reach.of_pid(process.pid).roots

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from .. import _native
+from .._base.log import printable
 from .._sweep import SweepReport
-from .._text import printable
 from . import forest, output
 
 _LONGEST_TITLE = 100

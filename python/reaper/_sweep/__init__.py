@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from .._policy import Policy
+from .._job.policy import Policy
 from .report import SweepReport
 from .request import Request
 from .steps import Sweep

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable
 
 from .. import _native
-from .._calls import relay
-from .._deadline import Deadline
-from .._remove import LEAST_TIME, NO_ANSWER, explain, remove_all
+from .._base.calls import relay
+from .._base.deadline import Deadline
+from .._base.remove import LEAST_TIME, NO_ANSWER, explain, remove_all
 from . import globs
 from .presets import PRECIOUS
 

@@ -7,7 +7,7 @@ import os
 import re
 from fnmatch import fnmatchcase
 
-from .._landmarks import holds_a_home, landmark, names_in
+from .._base.paths import holds_a_home, landmark, names_in
 
 _MOST_NAMES = 256
 

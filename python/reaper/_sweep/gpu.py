@@ -7,8 +7,8 @@ import re
 import stat
 
 from .. import _native
+from .._base.report import Entry
 from .._native import Process
-from .._report import Entry
 from . import nvml
 from .reasons import Doubt
 from .report import SweepReport

@@ -12,11 +12,11 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from .. import _child
-from .._calls import Call
-from .._deadline import Deadline, is_readable
-from .._functions import reap
-from .._targets import resolve
+from .._base import helpers as _child
+from .._base.calls import Call
+from .._base.deadline import Deadline, is_readable
+from .._base.process import resolve
+from .._job.functions import reap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
 
+from .._base.pipes import is_pipe
 from .._native import Patterns, Process
-from .._pipeline import is_pipe
 from .presets import CHILD_ONLY, LAUNCHERS
 
 _ADOPTERS = frozenset(("catatonit", "docker-init", "dumb-init", "init", "systemd", "tini"))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from .. import _native, _records
-from .._marks import Marks
+from .. import _native
+from .._base.process import caller, is_running
+from .._job import records as _records
+from .._job.marks import Marks
 from .._native import Patterns, Process
-from .._targets import caller, is_running
 from .presets import PRESETS
 from .reasons import Hint
 from .request import Request
@@ -14,7 +15,7 @@ from .suspects import framework_processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .._records import Record
+    from .._job.records import Record
 
 
 class Leftovers:

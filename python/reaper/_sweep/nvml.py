@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._deadline import Deadline
+from .._base.deadline import Deadline
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

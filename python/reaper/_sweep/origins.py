@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from .. import _native
+from .._base.process import caller
 from .._native import Process
-from .._targets import caller
 from .kin import Kin
 
 # Since Slurm 26.05 a job's cgroup is named by an opaque id instead of its number.

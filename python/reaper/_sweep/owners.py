@@ -7,8 +7,8 @@ from collections.abc import Container
 from functools import cached_property
 
 from .. import _native
+from .._job.programs import is_tracker
 from .._native import Patterns, Process
-from .._roles import is_tracker
 from . import presets
 from .suspects import framework_processes
 

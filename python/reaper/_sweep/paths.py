@@ -7,8 +7,8 @@ import time
 from collections.abc import Collection
 
 from .. import _native
+from .._base.log import label
 from .._native import Process
-from .._text import label
 from . import files, presets
 from .reasons import Doubt
 from .request import Request

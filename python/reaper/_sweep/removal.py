@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from .. import _records
+from .._base.log import warn
+from .._base.remove import NO_ANSWER
+from .._base.report import Entry
+from .._job import records as _records
 from .._native import Process
-from .._remove import NO_ANSWER
-from .._report import Entry
-from .._text import warn
 from . import files
 from .paths import Candidates
 from .reasons import Doubt

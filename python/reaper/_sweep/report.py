@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
+from .._base.log import printable, some
+from .._base.report import Entry
 from .._native import Process
-from .._report import Entry
-from .._text import printable, some
 
 _PLAIN_FIELDS = (
     "host",

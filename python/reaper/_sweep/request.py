@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from .._calls import within
+from .._base.calls import within
+from .._base.process import one_or_many
+from .._job.policy import Policy, seconds
 from .._native import Patterns
-from .._policy import Policy, seconds
-from .._targets import one_or_many
 from .origins import job_number
 from .presets import PRESETS
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from .. import _native
-from .._members import Members
+from .._base.log import label
+from .._job.job import Members
 from .._native import Process
-from .._text import label
 from . import suspects
 from .gpu import Gpus
 from .reasons import Doubt
@@ -15,7 +15,7 @@ from .sparing import Sparing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .._records import Record
+    from .._job.records import Record
 
 _WEDGED = Doubt("cannot read the command line, as it is wedged in the kernel; only comm was matched")
 

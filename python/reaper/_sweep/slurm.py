@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from .. import _native
+from .._base.process import lookup
 from .._native import Process
-from .._targets import lookup
 from .reasons import Doubt, Hint
 
 _ENDED = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"

@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from .._landmarks import SCRATCH
+from .._base.paths import SCRATCH
 from . import presets
 from .globs import checked_glob, fixed_part
 from .request import Request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .._records import Record
+    from .._job.records import Record
 
 
 class Source:

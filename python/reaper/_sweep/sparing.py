@@ -6,11 +6,12 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from .. import _native, _roles
+from .. import _native
+from .._base.log import label
+from .._base.pipes import own_pipeline
+from .._base.process import is_running
+from .._job import programs as _roles
 from .._native import Process
-from .._pipeline import own_pipeline
-from .._targets import is_running
-from .._text import label
 from .kin import Kin
 from .origins import Origins
 from .reasons import Doubt, Hint

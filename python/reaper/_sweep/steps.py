@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from time import monotonic
 
-from .._deadline import Deadline
-from .._ladder import Ladder
+from .._base.deadline import Deadline
+from .._base.log import label, warn
+from .._base.report import Entry
+from .._job.ladder import Ladder
 from .._native import Process
-from .._report import Entry
-from .._text import label, warn
 from .gpu import Gpus
 from .reasons import Doubt
 from .report import SweepReport
