@@ -3,36 +3,10 @@
 from collections.abc import Sequence
 from typing import ClassVar, Final, final
 
-__all__ = [
-    "FIRST_MARK",
-    "LARGEST_PID",
-    "LAST_MARK",
-    "SIGTERM",
-    "VERSION",
-    "Patterns",
-    "Process",
-    "Role",
-    "Survey",
-    "Tree",
-    "contents",
-    "descendants",
-    "has_library",
-    "holders",
-    "in_group",
-    "in_session",
-    "lineage",
-    "load_cmdlines",
-    "marked",
-    "recover_number",
-    "remove",
-    "scan",
-    "survey",
-    "variables",
-]
-
 FIRST_MARK: Final[int]
 LARGEST_PID: Final[int]
 LAST_MARK: Final[int]
+NO_ANSWER: Final[str]
 SIGTERM: Final[int]
 VERSION: Final[str]
 
@@ -71,104 +45,61 @@ class Process:
         """Whether this very process is running now. A zombie is not."""
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
-    @property
-    def _age(self) -> float: ...
-    @property
-    def _identity(self) -> tuple[int, int]:
-        """The pid, and the clock ticks from boot to its start."""
-    @property
-    def _kernel_thread(self) -> bool: ...
-    @property
-    def _wedged(self) -> bool:
-        """Whether reading the command line was given up."""
-    def _handles(self, signal: int) -> bool: ...
-    def _wait(self, seconds: float) -> bool: ...
-    def _parent(self) -> Process | None: ...
-    def _exe(self) -> str | None: ...
-    def _streams(self) -> tuple[str | None, list[str]]:
-        """The pipes or files behind its standard input, and behind its output and error."""
-    def _descriptors(self) -> dict[int, str]:
-        """What each leads to, as /proc names it."""
-    def _mark(self) -> int | None: ...
-    def _set_mark(self, mark: int | None) -> bool: ...
 
+# What the package itself asks of a process.
+def identity_of(process: Process) -> tuple[int, int]:
+    """The pid, and the clock ticks from boot to its start."""
+
+def age_of(process: Process) -> float: ...
+def status_of(process: Process) -> int | None:
+    """As `waitpid` will give it, if the snapshot is of a zombie."""
+
+def is_kernel_thread(process: Process) -> bool: ...
+def is_in_foreground(process: Process) -> bool: ...
+def is_wedged(process: Process) -> bool:
+    """Whether reading the command line was given up."""
+
+def handles(process: Process, signal: int) -> bool: ...
+def ignores(process: Process, signal: int) -> bool: ...
+def wait_for(process: Process, seconds: float) -> bool: ...
+def send(process: Process, signal: int) -> None: ...
+def parent_of(process: Process) -> Process | None: ...
+def children_of(process: Process) -> list[Process]:
+    """Zombies included."""
+
+def exe_of(process: Process) -> str | None: ...
+def streams_of(process: Process) -> tuple[str | None, list[str]]:
+    """The pipes or files behind its standard input, and behind its output and error."""
+
+def descriptors_of(process: Process) -> dict[int, str]:
+    """What each leads to, as /proc names it."""
+
+def mark_of(process: Process) -> int | None: ...
+def set_mark(process: Process, mark: int | None) -> bool: ...
+def stop_tag_of(process: Process) -> int | None:
+    """The ladder's id, if a `stop` command has tagged it or the process that it was born from."""
+
+def clear_tag(process: Process) -> bool: ...
+def become_subreaper() -> bool: ...
+
+# Finding processes, and asking many at once.
 @final
 class Patterns:
     def __new__(cls, patterns: Sequence[str]) -> Patterns:
         """Raises ValueError for one that is invalid, too large or matches everything."""
-    def matching(self, process: Process, comm_only: bool = False) -> list[int]:
+    def matching(self, process: Process) -> list[int]:
         """The places of the patterns that match."""
+    def matching_comm(self, process: Process) -> list[int]: ...
 
 @final
-class Role:
-    ORDINARY: ClassVar[Role]
-    SHELL: ClassVar[Role]
-    RELAY: ClassVar[Role]
-    LAST: ClassVar[Role]
+class Seen:
+    """The processes that the scans which were given it have looked at. Later ones pass over them."""
 
-@final
-class Tree:
-    """The members of a job: see src/tree."""
+    def __new__(cls) -> Seen: ...
 
-    def __new__(cls, notable: Sequence[str] | None, ladder: int | None, hold: bool) -> Tree:
-        """`explore` asks about processes whose comm starts with a `notable` name, or with None about all.
-
-        Members are tagged with the 32-bit id `ladder`; with None the tree only looks.
-        """
-    def add(self, process: Process, role: Role, root: bool) -> None: ...
-    def spare(self, process: Process) -> None: ...
-    def shield(self, process: Process) -> None: ...
-    def add_mark(self, mark: int, uid: int | None) -> None: ...
-    def add_group(self, pgid: int) -> None: ...
-    def look_around_caller(self) -> None: ...
-    def look_everywhere(self) -> None: ...
-    def rescan(self) -> None: ...
-    def explore(self) -> list[Process]: ...
-    def take_new_marks(self) -> list[int]: ...
-    def includes(self, identity: tuple[int, int]) -> bool: ...
-    def __len__(self) -> int: ...
-    @property
-    def settled(self) -> bool: ...
-    @property
-    def held(self) -> bool: ...
-    def signal(self, signal: int, leader_first: bool, drain: float) -> None: ...
-    def freeze(self) -> bool: ...
-    def kill(self, last: bool, time_left: float) -> None: ...
-    def wait(self, last: bool, slice: float) -> bool: ...
-    def untag(self) -> None: ...
-    def living(self) -> list[Process]: ...
-    def denied(self) -> list[int]: ...
-    def hidden(self) -> list[int]: ...
-    def ended(self) -> tuple[list[tuple[int, str]], list[tuple[int, str]], list[tuple[int, str]]]:
-        """The pid and comm of those that went with no signal, after the graceful one, and after SIGKILL."""
-
-@final
-class Survey:
-    @property
-    def uid(self) -> int: ...
-    @property
-    def mode(self) -> int: ...
-    @property
-    def inode(self) -> int: ...
-    @property
-    def modified(self) -> float:
-        """The latest modification of anything in it."""
-    @property
-    def changed(self) -> float:
-        """Its own ctime."""
-    @property
-    def bound(self) -> bool: ...
-    @property
-    def bytes(self) -> int: ...
-    @property
-    def obstacle(self) -> str | None: ...
-    @property
-    def precious(self) -> str | None: ...
-    @property
-    def files(self) -> list[tuple[int, int]]:
-        """The device and inode of all that is in it. For a device file, its number and 0."""
-
-def scan(patterns: Patterns, uid: int | None = None) -> list[Process]:
+def scan(
+    patterns: Sequence[Patterns] = ..., uid: int | None = None, seen: Seen | None = None
+) -> list[Process]:
     """The living processes that match (with no pattern, all), and those that are wedged."""
 
 def in_group(pgid: int) -> list[Process]: ...
@@ -189,20 +120,165 @@ def contents(processes: Sequence[Process], file: str) -> list[str]:
 def variables(processes: Sequence[Process], names: Sequence[str]) -> list[list[str | None] | None]:
     """For each process the values of `names`, or None if its environment is unreadable, empty or wiped."""
 
-def recover_number(processes: Sequence[Process], name: str) -> list[str | None]:
-    """A numeric variable of each retitled process, from the copy of its environment on the heap."""
+# A job. src/job describes each of these choices.
+@final
+class Role:
+    ORDINARY: ClassVar[Role]
+    SHELL: ClassVar[Role]
+    LAUNCHER: ClassVar[Role]
+    HELPER: ClassVar[Role]
+    SRUN: ClassVar[Role]
+    CLEANER: ClassVar[Role]
+
+@final
+class Origin:
+    ROOT: ClassVar[Origin]
+    FOUND: ClassVar[Origin]
+
+@final
+class Along:
+    DESCENDANTS: ClassVar[Along]
+    ANCESTORS: ClassVar[Along]
+
+@final
+class Scope:
+    NEAR_CALLER: ClassVar[Scope]
+    YOUNGER_TREES: ClassVar[Scope]
+    EVERYWHERE: ClassVar[Scope]
+
+@final
+class Group:
+    WORKERS: ClassVar[Group]
+    CLEANERS: ClassVar[Group]
+
+@final
+class Fate:
+    UNTOUCHED: ClassVar[Fate]
+    LATE: ClassVar[Fate]
+    SIGNALLED: ClassVar[Fate]
+    SIGNALLED_ELSEWHERE: ClassVar[Fate]
+    KILLED: ClassVar[Fate]
+    DENIED: ClassVar[Fate]
+    IGNORED: ClassVar[Fate]
+
+@final
+class Sender:
+    ORDINARY: ClassVar[Sender]
+    STOP_COMMAND: ClassVar[Sender]
+    SUPERVISOR: ClassVar[Sender]
+
+@final
+class Order:
+    SAVERS_FIRST: ClassVar[Order]
+    AFTER_INTERRUPT: ClassVar[Order]
+    LEADER_FIRST: ClassVar[Order]
+    ALL_AT_ONCE: ClassVar[Order]
+    ALREADY_SENT: ClassVar[Order]
+
+@final
+class Whom:
+    IN_TURN: ClassVar[Whom]
+    EVERYBODY: ClassVar[Whom]
+
+@final
+class Member:
+    @property
+    def process(self) -> Process: ...
+    @property
+    def pid(self) -> int: ...
+    @property
+    def comm(self) -> str: ...
+    @property
+    def role(self) -> Role: ...
+    @property
+    def fate(self) -> Fate: ...
+    @property
+    def alive(self) -> bool: ...
+    @property
+    def mark(self) -> int | None: ...
+    @property
+    def status(self) -> int | None:
+        """As `waitpid` gives it, where it could be read."""
+    @property
+    def waits_for(self) -> int | None:
+        """The pid whose exit will make it its turn."""
+    @property
+    def interrupted(self) -> bool:
+        """Its graceful signal is INT."""
+
+@final
+class JobCore:
+    """The members of a job. Nothing before `begin` changes a process."""
+
+    def __new__(cls, notable: Sequence[str] | None) -> JobCore:
+        """`explore` asks about doubtful processes and those with a `notable` comm, or with None about all."""
+    def add(self, process: Process, role: Role, origin: Origin) -> None: ...
+    def exclude(self, process: Process, along: Along) -> None: ...
+    def claim_mark(self, mark: int, uid: int | None) -> None: ...
+    def claim_group(self, pgid: int) -> None: ...
+    def search(self, scope: Scope) -> None: ...
+    def rescan(self) -> None: ...
+    def explore(self) -> tuple[list[Process], list[int]]:
+        """Goes on with the pass. Returns the processes to add or exclude, and the marks that it has newly met."""
+    def includes(self, identity: tuple[int, int]) -> bool: ...
+    def members(self) -> list[Member]: ...
+    def __len__(self) -> int: ...
+    @property
+    def hidden(self) -> list[int]: ...
+    @property
+    def settled(self) -> bool: ...
+    def begin(self, id: int, sender: Sender, signal: int, order: Order, moment: float) -> None: ...
+    @property
+    def stop_in_charge(self) -> bool: ...
+    def possible_wrappers(self) -> list[Process]: ...
+    def signal(self, whom: Whom) -> list[Process]: ...
+    def freeze(self) -> bool: ...
+    def kill(self, group: Group, time_left: float) -> None: ...
+    def wait(self, group: Group, slice: float) -> bool: ...
+    def end(self) -> None: ...
+
+# Files. src/files describes each of these choices.
+@final
+class Extent:
+    EVERYTHING: ClassVar[Extent]
+    ONLY_UNUSED: ClassVar[Extent]
+
+@final
+class Use:
+    OPEN: ClassVar[Use]
+    OPEN_OR_MAPPED: ClassVar[Use]
+    SHARED_MEMORY: ClassVar[Use]
 
 def has_library(name: str) -> bool: ...
-def survey(path: str, precious: Patterns, seconds: float) -> Survey: ...
-def remove(path: str, inode: int | None, seconds: float) -> None: ...
+def exists_within(path: str, seconds: float) -> bool:
+    """Raises TimeoutError if its file system hangs."""
+
+def identify(path: str) -> tuple[tuple[int, int, int], float]:
+    """Its device, inode and generation, and when it was made."""
+
+def survey(
+    folder: str, names: Sequence[str], seconds: float
+) -> list[
+    tuple[
+        tuple[int, float, float, int, str | None, list[tuple[str, int, tuple[int, int]]]] | None, str | None
+    ]
+]:
+    """For each name its facts, or what prevented a look, or neither if it has gone."""
+
+def remove(
+    folder: str, inodes: Sequence[tuple[str, int]], extent: Extent, seconds: float
+) -> list[str | None]:
+    """For each name, why it is still there."""
+
 def holders(
     paths: Sequence[tuple[str, Sequence[tuple[int, int]]]],
+    how: Use,
     *,
-    mappings: bool,
     uid: int | None = None,
     pids: Sequence[int] | None = None,
-) -> tuple[list[tuple[int, Process]], list[Process]]:
-    """Which processes use which of `paths` (by place), and those whose files could not be read.
+) -> tuple[list[tuple[int, Process]], list[Process], list[Process]]:
+    """Which processes use which of `paths` (by place), those that may not be asked, and those that are wedged.
 
-    It asks the present holders of `pids`, or else the processes of `uid`, or else all.
+    It asks the present holders of `pids`, or else the processes of `uid`, or else all. A path comes with the
+    device and inode of each of its files; for a device file, with its number and 0.
     """

@@ -69,10 +69,10 @@ impl Wanted {
         self.files.get(&file).map_or(&[], Vec::as_slice)
     }
 
-    /// The paths that a process with this `maps` file uses.
-    pub fn mapped(&self, maps: &[u8]) -> Vec<usize> {
+    /// The paths that are in these lines of a `maps` file.
+    pub fn mapped<'a>(&self, lines: impl IntoIterator<Item = &'a [u8]>) -> Vec<usize> {
         let mut places = Vec::new();
-        for (device, inode, name) in maps.split(|&byte| byte == b'\n').filter_map(mapping) {
+        for (device, inode, name) in lines.into_iter().filter_map(mapping) {
             // btrfs and overlayfs give one device here and another to `stat`, so the name has a say too.
             let homes =
                 self.homes.iter().filter(|(home, _)| name.starts_with(home)).map(|(_, &device)| device);
@@ -103,7 +103,16 @@ fn open_files(dir: &Dir, wanted: &Wanted) -> Result<Option<Vec<usize>>> {
 }
 
 fn mapped_files(dir: &Dir, wanted: &Wanted) -> Result<Option<Vec<usize>>> {
-    Ok(dir.read_records(c"maps")?.filter(|maps| !maps.is_empty()).map(|maps| wanted.mapped(&maps)))
+    Ok(maps(dir)?.map(|maps| wanted.mapped(maps.split(|&byte| byte == b'\n'))))
+}
+
+fn shared_memory(dir: &Dir, wanted: &Wanted) -> Result<Option<Vec<usize>>> {
+    let is_shared = |line: &&[u8]| words(line).nth(1) == Some(b"rw-s");
+    Ok(maps(dir)?.map(|maps| wanted.mapped(maps.split(|&byte| byte == b'\n').filter(is_shared))))
+}
+
+fn maps(dir: &Dir) -> Result<Option<Vec<u8>>> {
+    Ok(dir.read_records(c"maps")?.filter(|maps| !maps.is_empty()))
 }
 
 /// Gives the paths that are used, or `None` if the folder does not tell.
@@ -128,18 +137,37 @@ fn ask(proc: &Dir, pid: Pid, reader: Reader, wanted: &Wanted) -> Result<Option<A
 pub struct Holders {
     /// A path's number, and a process that uses it.
     pub held: Vec<(usize, Process)>,
-    /// Living processes whose files could not all be read. One may be listed twice.
+    /// Living processes whose files may not be read. One may be listed twice.
     pub unreadable: Vec<Process>,
+    /// Those on which the read blocked.
+    pub stuck: Vec<Process>,
 }
 
-/// Asks processes what they have open and, with `mappings`, what they have mapped.
-pub fn holders(among: &Among, wanted: Wanted, mappings: bool) -> Result<Holders> {
-    let readers: [(Lock, Reader); 2] = [(Lock::Files, open_files), (Lock::Memory, mapped_files)];
+/// What counts as using a file.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(
+    feature = "python",
+    pyo3::pyclass(frozen, eq, from_py_object, rename_all = "SCREAMING_SNAKE_CASE")
+)]
+pub enum Use {
+    /// By a descriptor, or as the working directory.
+    Open,
+    OpenOrMapped,
+    /// Mapped for writing, together with others. A model or a data set is mapped only for reading.
+    SharedMemory,
+}
+
+pub fn holders(among: &Among, wanted: Wanted, how: Use) -> Result<Holders> {
+    let readers: &[(Lock, Reader)] = match how {
+        Use::Open => &[(Lock::Files, open_files)],
+        Use::OpenOrMapped => &[(Lock::Files, open_files), (Lock::Memory, mapped_files)],
+        Use::SharedMemory => &[(Lock::Memory, shared_memory)],
+    };
     let (wanted, mut holders) = (Arc::new(wanted), Holders::default());
-    for (blocks_on, reader) in readers.into_iter().take(1 + usize::from(mappings)) {
+    for &(blocks_on, reader) in readers {
         let wanted = Arc::clone(&wanted);
-        let outcome = among.each(blocks_on, move |proc, pid| ask(proc, pid, reader, &wanted))?;
-        holders.unreadable.extend(outcome.stuck);
+        let outcome = among.each(blocks_on, None, move |proc, pid| ask(proc, pid, reader, &wanted))?;
+        holders.stuck.extend(outcome.stuck);
         for (process, places) in outcome.done {
             let Some(mut places) = places else {
                 holders.unreadable.push(process);

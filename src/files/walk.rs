@@ -3,10 +3,12 @@
 //! Every step is taken from an open folder, and the way back up is checked against the way down,
 //! so nothing that is renamed or swapped meanwhile can lead the walk elsewhere. Depth costs no descriptors.
 
-use crate::files::holders::FileId;
+use super::holders::FileId;
+use super::usage::has_truthful_leases;
 use crate::proc::procfs::line_value;
+use crate::proc::stat::number;
 use rustix::fd::{AsRawFd, OwnedFd};
-use rustix::fs::{self, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat, StatxFlags};
 use rustix::io::Errno;
 use std::ffi::{CStr, CString};
 use std::io::{Error, ErrorKind, Result};
@@ -24,37 +26,46 @@ pub fn own_link(fd: &OwnedFd) -> String {
 }
 
 /// Unlike the device number, this also tells a bind mount from what it is mounted on.
-fn mount_of(fd: &OwnedFd) -> Result<Vec<u8>> {
+fn mount_of(fd: &OwnedFd) -> Result<u64> {
+    let status = fs::statx(fd, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::MNT_ID);
+    if let Some(status) = status.ok().filter(|it| it.stx_mask & StatxFlags::MNT_ID.bits() != 0) {
+        return Ok(status.stx_mnt_id);
+    }
+    // Before Linux 5.8, and for a FUSE mount that the caller may not look into.
     let info = std::fs::read(format!("/proc/thread-self/fdinfo/{}", fd.as_raw_fd()))?;
     line_value(&info, b"mnt_id:")
-        .map(<[u8]>::to_vec)
+        .and_then(number)
         .ok_or_else(|| Error::other("this kernel does not tell mounts apart"))
 }
 
-/// A path's last name, and the folder that it is in.
-pub struct Top {
-    parent: OwnedFd,
-    name: CString,
-    pub status: Stat,
-    mount: Vec<u8>,
+/// An open folder, whose entries are to be walked.
+pub struct Folder {
+    fd: OwnedFd,
+    mount: u64,
+    pub(super) leases: bool,
 }
 
-impl Top {
-    /// `path` is absolute. A symlink anywhere before its last name is an error.
+impl Folder {
+    /// `path` is absolute. A symlink anywhere in it is an error.
     pub fn open(path: &[u8]) -> Result<Self> {
-        let mut names: Vec<&[u8]> =
-            path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).collect();
-        let plain = path.starts_with(b"/") && !names.iter().any(|name| matches!(*name, b"." | b".."));
-        let name = CString::new(
-            names.pop().filter(|_| plain).ok_or_else(|| Error::other("not a plain absolute path"))?,
-        )?;
-        let root = fs::open("/", STEP, Mode::empty())?;
-        let parent = names.into_iter().try_fold(root, |parent, name| step_into(&parent, name))?;
-        let (top, mount) = (fs::openat(&parent, &name, STEP, Mode::empty())?, mount_of(&parent)?);
-        if mount_of(&top)? != mount {
+        let names = || path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+        if !path.starts_with(b"/") || names().any(|name| matches!(name, b"." | b"..")) {
+            return Err(Error::other("not a plain absolute path"));
+        }
+        let fd =
+            names().try_fold(fs::open("/", STEP, Mode::empty())?, |parent, name| step_into(&parent, name))?;
+        Ok(Self { mount: mount_of(&fd)?, leases: has_truthful_leases(&fd), fd })
+    }
+
+    pub(super) fn status_of(&self, name: &CStr) -> Result<Stat> {
+        if matches!(name.to_bytes(), b"" | b"." | b"..") || name.to_bytes().contains(&b'/') {
+            return Err(Error::other("not a plain absolute path"));
+        }
+        let entry = fs::openat(&self.fd, name, STEP, Mode::empty())?;
+        if mount_of(&entry)? != self.mount {
             return Err(Error::other("it is a mount point"));
         }
-        Ok(Self { parent, name, status: fs::fstat(top)?, mount })
+        Ok(fs::fstat(entry)?)
     }
 }
 
@@ -90,7 +101,7 @@ fn visit(
     here: &OwnedFd,
     name: CString,
     kind: FileType,
-    mount: &[u8],
+    mount: u64,
     visitor: &mut impl Visitor,
 ) -> Result<Option<(OwnedFd, Level)>> {
     let maybe_folder = matches!(kind, FileType::Directory | FileType::Unknown);
@@ -107,9 +118,15 @@ fn visit(
     Ok(Some((folder, level)))
 }
 
-pub fn walk(top: Top, deadline: Instant, visitor: &mut impl Visitor) -> Result<()> {
-    let mut here = top.parent;
-    let pending = vec![(top.name, FileType::from_raw_mode(top.status.st_mode))];
+pub fn walk(
+    folder: &Folder,
+    name: &CStr,
+    status: &Stat,
+    deadline: Instant,
+    visitor: &mut impl Visitor,
+) -> Result<()> {
+    let mut here = folder.fd.try_clone()?;
+    let pending = vec![(name.to_owned(), FileType::from_raw_mode(status.st_mode))];
     let mut levels = vec![Level { id: FileId::of(&fs::fstat(&here)?), name: CString::default(), pending }];
     while let Some(mut level) = levels.pop() {
         if Instant::now() > deadline {
@@ -117,7 +134,7 @@ pub fn walk(top: Top, deadline: Instant, visitor: &mut impl Visitor) -> Result<(
         }
         let result = if let Some((name, kind)) = level.pending.pop() {
             levels.push(level);
-            visit(&here, name, kind, &top.mount, visitor).map(|below| {
+            visit(&here, name, kind, folder.mount, visitor).map(|below| {
                 if let Some((folder, level)) = below {
                     here = folder;
                     levels.push(level);

@@ -1,7 +1,7 @@
 //! `exec MARK REPORT_FD HELPER_FD COUNT PATH... ARGUMENT...`
 //!
 //! Sets the mark, then becomes the first of COUNT paths that can be executed, as `subprocess` would.
-//! It writes `unmarked` to REPORT_FD if the mark was refused, and the `errno` if no path would do.
+//! If no path would do, it writes the `errno` to REPORT_FD.
 
 use crate::{number, sys};
 use std::ffi::CStr;
@@ -19,9 +19,7 @@ pub fn run(arguments: &[&CStr]) -> Option<i32> {
     sys::close_on_exec(number(helper)?);
     // SAFETY: the parent opened this descriptor for this program, and nothing else here uses it.
     let mut report = unsafe { File::from_raw_fd(number(report)?) };
-    if !sys::set_mark(number(mark)?) {
-        let _ = report.write_all(b"unmarked ");
-    }
+    sys::set_mark(number(mark)?); // The owner sees for itself if it was refused.
     let errors: Vec<i32> = paths.iter().map(|path| sys::exec(path, arguments)).collect();
     let telling = errors.iter().find(|&&errno| errno != ENOENT && errno != ENOTDIR);
     let _ = write!(report, "{}", telling.or(errors.last()).unwrap_or(&ENOENT));

@@ -1,39 +1,58 @@
-//! `guard OWNER_PID OWNER_START`: waits for the owner to die or fall idle, then has Python run the ladder.
+//! `guard OWNER_PID OWNER_START`: waits for the owner to die or a timer to run out, then has Python run the ladder.
 //!
-//! Standard input is a packet socket to the owner. The guardian sends its pid, and then obeys:
+//! It keeps a copy of the owner's records in memory, so that it depends on no file. Standard input is a
+//! packet socket to the owner. The guardian sends its pid, and then obeys:
 //!
-//! - `idle ID MILLISECONDS`: finish Reaper ID if this is not said again in that time; `wake ID`: never mind
+//! - `add NAME TEXT`: append to a record; `move NAME NEW`: rename one; `del NAME`: forget it, and its timer
+//! - `timer NAME MILLISECONDS [PID START]`: finish what that record stands for, unless this is said again
 //! - `hold FD INODE`: keep a job's output pipe from breaking if the owner dies; `drop INODE`: no longer
 //! - `bye`: there is nothing left to guard
 //!
-//! The mark to carry and the command to run come in the environment, where a kill by name does not see them.
+//! It tells the owner `expired NAME` if a timer runs out while its process lives, and `heard SIGNAL` (see
+//! `witness`). The mark to carry and the command to run come in the environment, where a kill by name does
+//! not see them.
 
 use crate::stat::Stat;
+use crate::witness::Witness;
 use crate::{number, sys};
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{env, thread};
 
-/// HUP, INT, QUIT, USR1, USR2, PIPE and TERM: what is sent to a whole job must leave its guardian.
-const IGNORED: [i32; 7] = [1, 2, 3, 10, 12, 13, 15];
 const SIGCHLD: i32 = 17;
 /// How often the owner is looked at where there are no pidfds.
 const POLL: Duration = Duration::from_millis(200);
+/// Timers that run out within this time of each other share one interpreter.
+const BATCH: Duration = Duration::from_millis(100);
+/// Whoever killed the owner with a signal to everybody may not have got to the guardian yet.
+const LAST_SIGNALS: Duration = Duration::from_millis(5);
 /// The ladder is tried again if it is killed, or cannot start on a node that is short of memory.
 const TRIES: u32 = 5;
+
+struct Timer {
+    due: Instant,
+    /// The pid and start of the command that it is for.
+    root: Option<(i32, u64)>,
+}
 
 struct Guardian {
     owner: u32,
     /// The owner's open `stat`, which no later holder of its pid can be read through.
     stat: File,
-    deadlines: HashMap<String, Instant>,
+    witness: Witness,
+    records: HashMap<String, Vec<u8>>,
+    timers: HashMap<String, Timer>,
+    /// No timer is looked at before this.
+    next_timer: Option<Instant>,
     pipes: HashMap<u64, File>,
+    /// What the owner has yet to be told. It may be frozen, so this never waits for it.
+    news: VecDeque<String>,
 }
 
 pub fn run(arguments: &[&CStr]) -> Option<i32> {
@@ -41,8 +60,9 @@ pub fn run(arguments: &[&CStr]) -> Option<i32> {
     // The owner is still the parent here, and waits for this process, so the pid is its own.
     let (stat, pidfd) = (File::open(format!("/proc/{owner}/stat")).ok()?, sys::pidfd_open(owner));
     sys::set_mark(env::var("REAPER_MARK").ok()?.parse().unwrap_or(u64::MAX));
-    IGNORED.into_iter().for_each(|signal| sys::dispose(signal, sys::SIG_IGN));
+    sys::raise_descriptor_limit();
     sys::dispose(SIGCHLD, sys::SIG_DFL); // The owner may have ignored it, which would hide how the ladder ended.
+    let witness = Witness::new(owner);
     // As nobody's child it is missed by whatever kills the owner's tree, and needs no collecting.
     if sys::fork() != 0 {
         return Some(0);
@@ -53,9 +73,17 @@ pub fn run(arguments: &[&CStr]) -> Option<i32> {
     let mut socket = unsafe { File::from_raw_fd(0) };
     let _ = socket.write(std::process::id().to_string().as_bytes());
 
-    let mut guardian = Guardian { owner, stat, deadlines: HashMap::new(), pipes: HashMap::new() };
+    let (records, timers, next_timer, pipes, news) = Default::default();
+    let mut guardian = Guardian { owner, stat, witness, records, timers, next_timer, pipes, news };
     if guardian.watch(&mut socket, pidfd) {
-        finish("");
+        let died = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        finish(&[String::new()], || {
+            thread::sleep(LAST_SIGNALS);
+            guardian.witness.listen();
+            let heard = guardian.witness.recent();
+            [guardian.all_records(), format!("death\0{{\"time\": {died}, \"heard\": {heard:?}}}\0").into()]
+                .concat()
+        });
     }
     Some(0)
 }
@@ -69,11 +97,20 @@ fn own_name() -> Vec<u8> {
 impl Guardian {
     /// Returns true when the owner has died, and false when it has said `bye`.
     fn watch(&mut self, socket: &mut File, pidfd: RawFd) -> bool {
-        let (mut socket_fd, mut packet) = (0, [0; 256]);
+        let (mut socket_fd, mut packet) = (0, vec![0; 1 << 16]);
         loop {
-            let next =
-                self.deadlines.values().map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if sys::wait_readable([socket_fd, pidfd], next.chain((pidfd < 0).then_some(POLL)).min()) {
+            while self.news.front().is_some_and(|news| sys::send_at_once(socket_fd, news.as_bytes())) {
+                self.news.pop_front();
+            }
+            let to_timer = self.next_timer.map(|due| due.saturating_duration_since(Instant::now()));
+            let polling = (pidfd < 0 || !self.news.is_empty()).then_some(POLL);
+            let timeout = to_timer.into_iter().chain(polling).min();
+            let [has_order, has_signal, _] =
+                sys::wait_readable([socket_fd, self.witness.fd(), pidfd], timeout);
+            if has_signal {
+                self.news.extend(self.witness.listen().iter().map(|signal| format!("heard {signal}")));
+            }
+            if has_order {
                 match socket.read(&mut packet).unwrap_or(0) {
                     // Closing descriptors is not dying, so the watch goes on.
                     0 => socket_fd = -1,
@@ -82,23 +119,27 @@ impl Guardian {
                 }
             } else if self.owner_is_dead() {
                 return true;
-            } else {
-                for (id, _) in self.deadlines.extract_if(|_, deadline| *deadline <= Instant::now()) {
-                    let _ = thread::Builder::new().spawn(move || finish(&id));
-                }
+            }
+            if self.next_timer.is_some_and(|due| due <= Instant::now()) {
+                self.finish_expired();
             }
         }
     }
 
     fn obey(&mut self, order: &str) -> Option<()> {
-        match order.split(' ').collect::<Vec<_>>()[..] {
-            ["idle", id, time] => {
-                self.deadlines.insert(
-                    id.into(),
-                    Instant::now().checked_add(Duration::from_millis(time.parse().ok()?))?,
-                );
+        match order.splitn(3, ' ').collect::<Vec<_>>()[..] {
+            ["add", name, text] => self.records.entry(name.into()).or_default().extend(text.as_bytes()),
+            ["move", name, new] => {
+                drop(self.records.remove(name).map(|it| self.records.insert(new.into(), it)))
             }
-            ["wake", id] => drop(self.deadlines.remove(id)),
+            ["del", name] => drop((self.records.remove(name), self.timers.remove(name))),
+            ["timer", name, rest] => {
+                let mut numbers = rest.split(' ').map_while(|word| word.parse::<u64>().ok());
+                let due = Instant::now().checked_add(Duration::from_millis(numbers.next()?))?;
+                let root = numbers.next().map(|pid| pid as i32).zip(numbers.next());
+                self.timers.insert(name.into(), Timer { due, root });
+                self.next_timer = Some(self.next_timer.map_or(due, |next| next.min(due)));
+            }
             ["hold", fd, inode] => {
                 // The owner may have closed it by now, and opened something else under that number.
                 let path = format!("/proc/{}/fd/{fd}", self.owner);
@@ -108,12 +149,41 @@ impl Guardian {
                 let pipe = File::options().read(true).custom_flags(sys::O_NONBLOCK).open(path).ok()?;
                 let inode =
                     inode.parse().ok().filter(|&inode| pipe.metadata().is_ok_and(|it| it.ino() == inode))?;
-                self.pipes.insert(inode, pipe);
+                if sys::leaves_descriptors_to_spare(&pipe) {
+                    self.pipes.insert(inode, pipe);
+                }
             }
             ["drop", inode] => drop(self.pipes.remove(&inode.parse().ok()?)),
             _ => {}
         }
         Some(())
+    }
+
+    fn finish_expired(&mut self) {
+        let (now, mut names) = (Instant::now(), Vec::new());
+        for (name, timer) in self.timers.extract_if(|_, timer| timer.due <= now) {
+            let lives =
+                |(pid, start)| Stat::of(pid).is_some_and(|stat| stat.start == start && !stat.is_dead());
+            if timer.root.is_none_or(lives) {
+                self.news.push_back(format!("expired {name}"));
+            }
+            names.push(name);
+        }
+        let earliest = if names.is_empty() { now } else { now + BATCH };
+        self.next_timer = self.timers.values().map(|timer| timer.due.max(earliest)).min();
+        if !names.is_empty() {
+            let records = self.all_records();
+            let _ = thread::Builder::new().spawn(move || finish(&names, || records.clone()));
+        }
+    }
+
+    /// Each name and each text, ended by a NUL.
+    fn all_records(&self) -> Vec<u8> {
+        self.records
+            .iter()
+            .flat_map(|(name, text)| [name.as_bytes(), b"\0", text, b"\0"])
+            .collect::<Vec<_>>()
+            .concat()
     }
 
     fn owner_is_dead(&self) -> bool {
@@ -125,15 +195,17 @@ impl Guardian {
     }
 }
 
-/// Runs the ladder for the idle Reaper `id`, or with none for all of the dead owner's.
-fn finish(id: &str) {
+/// Runs `reaper._finish` for the named records, or given an empty word for all of the dead owner's.
+fn finish(names: &[String], mut records: impl FnMut() -> Vec<u8>) {
     let words: Vec<_> = (0..).map_while(|at| env::var_os(format!("REAPER_FINISH_{at}"))).collect();
     let Some((program, arguments)) = words.split_first() else { return };
     for attempt in 0..TRIES {
         thread::sleep(Duration::from_millis(250) * attempt);
         let mut command = Command::new(program);
-        command.args(arguments).arg(std::process::id().to_string()).arg(id).stdin(Stdio::null());
-        if command.status().is_ok_and(|status| status.success()) {
+        command.args(arguments).arg(std::process::id().to_string()).args(names).stdin(Stdio::piped());
+        let Ok(mut child) = command.spawn() else { continue };
+        let _ = child.stdin.take().map(|mut input| input.write_all(&records()));
+        if child.wait().is_ok_and(|status| status.success()) {
             return;
         }
     }

@@ -12,6 +12,7 @@ mod guardian;
 #[path = "../proc/stat.rs"]
 mod stat;
 mod sys;
+mod witness;
 
 use std::ffi::{CStr, c_char, c_int};
 

@@ -1,9 +1,14 @@
 //! The few C calls that `std` lacks. The numbers are those of x86-64, aarch64, POWER and RISC-V.
 
 use std::ffi::{CStr, c_char, c_int, c_long, c_short, c_ulong};
-use std::os::fd::RawFd;
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::time::Duration;
 
+const RLIMIT_NOFILE: c_int = 7;
+const SIG_BLOCK: c_int = 0;
+const MSG_DONTWAIT: c_int = 0x40;
+const O_CLOEXEC: c_int = 0o2000000;
 const RLIMIT_LOCKS: c_int = 10;
 const F_SETFD: c_int = 2;
 const FD_CLOEXEC: c_int = 1;
@@ -26,6 +31,9 @@ mod c {
         pub fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
         pub fn syscall(number: c_long, ...) -> c_long;
         pub fn signal(signal: c_int, handler: usize) -> usize;
+        pub fn sigprocmask(how: c_int, set: *const [u64; 16], old: *mut [u64; 16]) -> c_int;
+        pub fn signalfd(fd: c_int, set: *const [u64; 16], flags: c_int) -> c_int;
+        pub fn send(fd: c_int, bytes: *const u8, count: usize, flags: c_int) -> isize;
         pub fn fork() -> c_int;
         pub safe fn setsid() -> c_int;
     }
@@ -33,10 +41,51 @@ mod c {
 
 pub use c::setsid;
 
+/// The soft and the hard limit.
+fn limit(resource: c_int) -> [u64; 2] {
+    let mut limit = [0; 2];
+    // SAFETY: there is room for the two numbers, and no new limit is given.
+    unsafe { c::prlimit64(0, resource, std::ptr::null(), &mut limit) };
+    limit
+}
+
+fn set_soft_limit(resource: c_int, soft: u64) -> bool {
+    // SAFETY: the new limit is two live numbers, and the old one is not asked for.
+    unsafe { c::prlimit64(0, resource, &[soft, limit(resource)[1]], std::ptr::null_mut()) == 0 }
+}
+
 /// Says whether the kernel allowed it.
 pub fn set_mark(mark: u64) -> bool {
-    // SAFETY: the new limit is two live numbers, and the old one is not asked for.
-    unsafe { c::prlimit64(0, RLIMIT_LOCKS, &[mark, u64::MAX], std::ptr::null_mut()) == 0 }
+    set_soft_limit(RLIMIT_LOCKS, mark)
+}
+
+pub fn raise_descriptor_limit() {
+    set_soft_limit(RLIMIT_NOFILE, limit(RLIMIT_NOFILE)[1]);
+}
+
+/// Whether a program could still be started if this descriptor, the lowest free one, stayed open.
+pub fn leaves_descriptors_to_spare(file: &File) -> bool {
+    file.as_raw_fd() as u64 + 32 < limit(RLIMIT_NOFILE)[0]
+}
+
+/// Blocks the signals, and returns a file that gives their details without waiting.
+pub fn signalfd(signals: &[c_int]) -> Option<File> {
+    let mut set = [0; 16];
+    signals.iter().for_each(|signal| set[0] |= 1 << (signal - 1));
+    // SAFETY: the set is as large as the C library's, and a new descriptor has no other owner.
+    unsafe {
+        c::sigprocmask(SIG_BLOCK, &set, std::ptr::null_mut());
+        Some(c::signalfd(-1, &set, O_NONBLOCK | O_CLOEXEC))
+            .filter(|&fd| fd >= 0)
+            .map(|fd| File::from_raw_fd(fd))
+    }
+}
+
+/// Returns false if the packet should be sent again later.
+pub fn send_at_once(socket: RawFd, packet: &[u8]) -> bool {
+    // SAFETY: the bytes are live.
+    let sent = unsafe { c::send(socket, packet.as_ptr(), packet.len(), MSG_DONTWAIT) };
+    sent >= 0 || std::io::Error::last_os_error().kind() != std::io::ErrorKind::WouldBlock
 }
 
 /// Returns only on failure, with `errno`.
@@ -59,14 +108,14 @@ pub fn pidfd_open(pid: u32) -> RawFd {
     unsafe { c::syscall(SYS_PIDFD_OPEN, pid as c_long, 0 as c_long) as RawFd }
 }
 
-/// Waits until one of two descriptors can be read, and says whether the first can.
-pub fn wait_readable(fds: [RawFd; 2], timeout: Option<Duration>) -> bool {
+/// Waits until one of the descriptors can be read, and says which can.
+pub fn wait_readable<const N: usize>(fds: [RawFd; N], timeout: Option<Duration>) -> [bool; N] {
     let mut fds = fds.map(|fd| PollFd(fd, POLLIN, 0));
     let milliseconds =
         timeout.map_or(-1, |timeout| (timeout.as_millis() + 1).min(c_int::MAX as u128) as c_int);
-    // SAFETY: the array holds the two entries that the count says.
-    unsafe { c::poll(fds.as_mut_ptr(), 2, milliseconds) };
-    fds[0].2 != 0
+    // SAFETY: the array holds the entries that the count says.
+    unsafe { c::poll(fds.as_mut_ptr(), N as c_ulong, milliseconds) };
+    fds.map(|fd| fd.2 != 0)
 }
 
 pub fn dispose(signal: c_int, disposition: usize) {

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::proc::process::{Process, own_pid};
-use crate::proc::procfs::{Dir, File, Pid, pids};
+use crate::proc::procfs::{Dir, Pid, pids};
 use foldhash::HashMap;
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Family {
     /// The children of the process pinned by `dir`, or `None` if it has been collected.
     pub fn children(&self, parent: &Process, dir: &Dir) -> Result<Option<Vec<Pid>>> {
         match self {
-            Self::Files => read_children(parent, dir, |_, file| listed(file)),
+            Self::Files => read_children(parent, dir),
             Self::Table(children) => {
                 Ok(dir.status(c"stat").map(|_| children.get(&parent.pid).cloned().unwrap_or_default()))
             }
@@ -46,27 +46,28 @@ impl Family {
     }
 }
 
-/// Joins what `read` makes of each thread's id and `children` file.
-pub fn read_children(
-    parent: &Process,
-    dir: &Dir,
-    mut read: impl FnMut(Pid, &File) -> Result<Option<Vec<Pid>>>,
-) -> Result<Option<Vec<Pid>>> {
+/// Reads the `children` file of each thread.
+pub fn read_children(parent: &Process, dir: &Dir) -> Result<Option<Vec<Pid>>> {
     let threads =
         if parent.threads > 1 { dir.numbers("task")?.unwrap_or_default() } else { vec![parent.pid] };
     let mut children = None;
     // An exiting thread hands its children to the main thread, which is therefore read last.
     for &tid in threads.iter().rev() {
-        if let Some(file) = dir.file(format!("task/{tid}/children"))?
-            && let Some(pids) = read(tid, &file)?
-        {
-            children.get_or_insert_with(Vec::new).extend(pids);
+        if let Some(text) = dir.read_records(format!("task/{tid}/children"))? {
+            children.get_or_insert_with(Vec::new).extend(pids(&text));
         }
     }
     Ok(children)
 }
 
-/// All of a `children` file.
-pub fn listed(file: &File) -> Result<Option<Vec<Pid>>> {
-    Ok(file.read(true)?.map(|text| pids(&text).collect()))
+/// The children of a process, zombies included.
+pub fn children(proc: &Dir, parent: &Process) -> Result<Vec<Process>> {
+    let Some((parent, dir)) = parent.repin(proc)? else { return Ok(Vec::new()) };
+    let mut family = Family::new(proc);
+    family.refresh(proc)?;
+    let mut children = Vec::new();
+    for pid in family.children(&parent, &dir)?.unwrap_or_default() {
+        children.extend(Process::read(proc, pid)?.filter(|child| child.ppid == parent.pid));
+    }
+    Ok(children)
 }

@@ -1,46 +1,92 @@
 //! The members of a job, followed from the first look at them until the last has gone.
 //!
-//! `walk` finds them from their parents, and `orphans` finds those whose parents have died. `order` says
-//! whose turn it is for the graceful signal, and `stop` signals and waits. The tree decides nothing
-//! about a process that may be special: it hands it to the caller, who adds it or spares it.
+//! Looking: `walk` finds members from their parents, and `orphans` finds those whose parents have died.
+//! A process that may be special is handed to the caller, who adds it or spares it. Looking changes nothing.
+//!
+//! Stopping begins with `Job::begin`. From then on each look also `tags` the members. `order` says whose
+//! turn it is for the graceful signal, `signal` sends it and SIGKILL, and `wait` waits.
 
 mod adopters;
 mod family;
+mod observe;
 mod order;
 mod orphans;
-mod sighting;
-mod stop;
+mod signal;
 mod streams;
+mod tags;
 mod ties;
+mod wait;
 mod walk;
 
+pub use family::children;
+pub use order::{Order, Turn};
+pub use orphans::Scope;
+pub use signal::Whom;
 pub use streams::Streams;
+pub use tags::{Ladder, Sender};
 
 use crate::error::Result;
-use crate::proc::limits::Tag;
-use crate::proc::process::{Process, lineage, own_pid};
+use crate::proc::process::{Process, lineage};
 use crate::proc::procfs::{Dir, Pid};
 use foldhash::{HashMap, HashSet};
-use sighting::Lead;
-use std::time::Instant;
+use observe::Candidate;
 
+/// What kind of program a member is. The caller tells them by name.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "python", pyo3::pyclass(frozen, eq, from_py_object, rename_all = "UPPERCASE"))]
 pub enum Role {
     Ordinary,
-    /// It only wraps its children.
     Shell,
-    /// It wraps its children, and would pass a signal on to them.
-    Relay,
-    /// It cleans up after the others. So do its descendants.
-    Last,
+    /// It passes a signal on to its children, and then kills them on a timer.
+    Launcher,
+    /// It has a handler, but nothing to save: it only serves its parent.
+    Helper,
+    /// Slurm's `srun`, which turns the signal into SIGKILL. The caller signals its step instead.
+    Srun,
+    /// It cleans up after the others, and so goes last. So do its descendants.
+    Cleaner,
 }
 
+/// How a process came to be added.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "python", pyo3::pyclass(frozen, eq, from_py_object, rename_all = "UPPERCASE"))]
+pub enum Origin {
+    /// The caller named it.
+    Root,
+    /// `explore` found it, and asked about it.
+    Found,
+}
+
+/// Who is kept out of a job along with a process.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "python", pyo3::pyclass(frozen, eq, from_py_object, rename_all = "UPPERCASE"))]
+pub enum Along {
+    Descendants,
+    /// Their other children may still be members, and orphans are looked for among those.
+    Ancestors,
+}
+
+/// The two parts of a job, which are stopped one after the other.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "python", pyo3::pyclass(frozen, eq, from_py_object, rename_all = "UPPERCASE"))]
+pub enum Group {
+    Workers,
+    Cleaners,
+}
+
+/// What the ladder has done to a member.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+#[cfg_attr(
+    feature = "python",
+    pyo3::pyclass(frozen, eq, hash, from_py_object, rename_all = "SCREAMING_SNAKE_CASE")
+)]
 pub enum Fate {
     Untouched,
-    /// Born after the graceful signal, so it is only waited for.
+    /// A member started it after getting the graceful signal, perhaps as part of a save.
     Late,
     Signalled,
+    /// It has had the graceful signal from somebody else.
+    SignalledElsewhere,
     Killed,
     /// It may not be signalled.
     Denied,
@@ -54,14 +100,25 @@ pub struct Member {
     pub fate: Fate,
     /// As far as is known.
     pub alive: bool,
-    /// A root, or what a root wraps.
-    leads: bool,
-    /// Whether its children will carry this ladder's tag.
-    tagged: bool,
-    /// Whether a `stop` command has taken charge of it.
-    held: bool,
+    /// As `waitpid` gives it, where it could be read before the member was collected.
+    pub status: Option<i32>,
+    pub mark: Option<u64>,
+    origin: Origin,
+    /// `None` until a ladder has seen it.
+    tagging: Option<tags::Tagging>,
     streams: Streams,
-    turn: order::Turn,
+    pub standing: order::Standing,
+}
+
+impl Member {
+    fn group(&self) -> Group {
+        if self.role == Role::Cleaner { Group::Cleaners } else { Group::Workers }
+    }
+
+    /// Whether its children will carry a ladder's tag.
+    fn is_tagged(&self) -> bool {
+        self.tagging.is_some_and(|tagging| tagging.tagged)
+    }
 }
 
 /// Which processes the caller wants to judge before they become members.
@@ -69,82 +126,69 @@ pub struct Member {
 pub enum Judged {
     #[default]
     None,
-    /// Those whose comm starts with one of these, and those that are deaf to both INT and TERM.
+    /// Those whose comm is one of these, those that are deaf to both INT and TERM, and doubtful orphans.
     Notable(Vec<Vec<u8>>),
     All,
 }
 
 #[derive(Default)]
-pub struct Tree {
+pub struct Job {
     judged: Judged,
     /// It is no job: it only lists a subtree, which may hold the caller or start at PID 1.
     only_descends: bool,
-    /// What members are tagged with. A tree without it only looks.
-    tag: Option<Tag>,
-    /// The caller's own receipt. What the caller starts inherits it, without having been signalled.
-    own_receipt: Option<(i32, Pid)>,
-    /// Whether a `stop` command has taken charge of the whole job.
-    pub held: bool,
-    /// Whether this pass has found a hold that was not known.
-    new_hold: bool,
-
-    /// Parents before children.
+    /// In the order in which they were found.
     pub members: Vec<Member>,
     /// The latest member to hold each pid.
     by_pid: HashMap<Pid, usize>,
     /// Never members, and nor is anything reached through them.
     spared: HashMap<Pid, Process>,
     /// Never members, though their children may be: the caller and its ancestors.
-    shielded: HashMap<Pid, Process>,
+    outside: HashMap<Pid, Process>,
     /// Children that `/proc` hides.
     hidden: HashSet<Pid>,
 
-    leads: Vec<Lead>,
+    candidates: Vec<Candidate>,
     family: family::Family,
     claims: ties::Claims,
     adopters: adopters::Adopters,
     search: orphans::Search,
-    /// When the first graceful signals had been sent, in clock ticks.
-    signalled_at: Option<u64>,
-    /// Set by the forced step: a new member is stopped the moment it is seen.
-    forcing: bool,
+    ladder: Option<Ladder>,
 }
 
-impl Tree {
-    pub fn new(judged: Judged, tag: Option<Tag>) -> Result<Self> {
+impl Job {
+    pub fn new(judged: Judged) -> Result<Self> {
         let proc = Dir::checked_proc()?;
-        let own_receipt = Tag::of(&proc, own_pid())?.and_then(|tag| tag.receipt);
-        let mut tree =
-            Self { judged, tag, own_receipt, family: family::Family::new(&proc), ..Self::default() };
-        tree.shield_chain(lineage(&proc)?);
-        Ok(tree)
+        let outside = lineage(&proc)?.into_iter().map(|process| (process.pid, process)).collect();
+        Ok(Self { judged, outside, family: family::Family::new(&proc), ..Self::default() })
     }
 
-    /// Keeps `process` and its ancestors out, and looks for orphans among their children.
-    pub fn shield(&mut self, process: Process) -> Result<()> {
-        self.shield_chain(process.lineage(&Dir::proc()?)?);
-        Ok(())
-    }
-
-    fn shield_chain(&mut self, chain: Vec<Process>) {
-        self.shielded.extend(chain.into_iter().map(|process| (process.pid, process)));
-    }
-
-    /// Queues a root, or a process that `explore` asked about. The next `explore` takes it in.
-    pub fn add(&mut self, process: Process, role: Role, root: bool) -> Result<()> {
-        if root {
+    /// Queues a process for the next `explore`. For one that is a member already, it changes the role.
+    pub fn add(&mut self, process: Process, role: Role, origin: Origin) -> Result<()> {
+        if let Some(at) = self.place_of(&process) {
+            self.members[at].role = role;
+            return Ok(());
+        }
+        if origin == Origin::Root {
             self.adopters.add_ancestors_of(&Dir::proc()?, &process)?;
         }
-        self.leads.push(Lead::Added { process, role, root });
+        self.candidates.push(Candidate::Added { process, role, origin });
         Ok(())
     }
 
-    pub fn spare(&mut self, process: Process) {
+    pub fn exclude(&mut self, process: Process, along: Along) -> Result<()> {
+        if along == Along::Ancestors {
+            for each in process.lineage(&Dir::proc()?)? {
+                self.adopters.add(each.clone());
+                self.outside.insert(each.pid, each);
+            }
+            return Ok(());
+        }
         if let Some(at) = self.place_of(&process) {
             self.members[at].alive = false;
             self.members[at].fate = Fate::Ignored;
         }
         self.spared.insert(process.pid, process);
+        Ok(())
     }
 
     fn place_of(&self, process: &Process) -> Option<usize> {
@@ -167,44 +211,26 @@ impl Tree {
 
     fn is_kept_out(&self, process: &Process) -> bool {
         let among = |kept: &HashMap<Pid, Process>| kept.get(&process.pid).is_some_and(|it| it.is(process));
-        among(&self.shielded) || among(&self.spared) || process.pid == 1 || process.kernel_thread
+        among(&self.outside) || among(&self.spared) || process.pid == 1 || process.kernel_thread
     }
 
-    /// A `stop` of one worker does not count, even once that worker is all that is left.
-    fn note_hold(&mut self) {
-        let found_root_free = self.signalled_at.is_none() && self.members.iter().any(|m| m.leads && !m.held);
-        let mut job = self.members.iter().filter(|member| member.alive && member.role != Role::Last);
-        self.held |= std::mem::take(&mut self.new_hold) && !found_root_free && job.all(|member| member.held);
+    /// The places of the members that are taken to be alive, and of which `test` is true.
+    fn places(&self, test: impl Fn(&Member) -> bool) -> Vec<usize> {
+        (0..self.members.len()).filter(|&at| self.members[at].alive && test(&self.members[at])).collect()
     }
 
     /// Children that exist but cannot be identified, and so are never signalled.
     pub fn hidden(&self) -> Vec<Pid> {
         self.hidden.iter().copied().filter(|&pid| crate::proc::handle::runs_unseen(pid)).collect()
     }
-
-    /// The members that are alive right now.
-    pub fn living(&mut self) -> Result<Vec<&Member>> {
-        let proc = Dir::proc()?;
-        for at in 0..self.members.len() {
-            self.outlasts(&proc, at, Instant::now())?;
-        }
-        Ok(self.members.iter().filter(|member| member.alive).collect())
-    }
-
-    /// Waits for a member until `deadline`, and says whether it is still alive.
-    fn outlasts(&mut self, proc: &Dir, at: usize, deadline: Instant) -> Result<bool> {
-        let member = &mut self.members[at];
-        member.alive = member.alive && !crate::proc::handle::wait_for(proc, &member.process, deadline)?;
-        Ok(member.alive)
-    }
 }
 
 /// The living descendants of `root`, parents before children.
 pub fn descendants(root: Process) -> Result<Vec<Process>> {
     let proc = Dir::checked_proc()?;
-    let mut tree = Tree { only_descends: true, family: family::Family::new(&proc), ..Tree::default() };
-    tree.leads.push(Lead::Added { process: root, role: Role::Ordinary, root: true });
-    tree.walk(&proc)?;
-    let below = tree.members.into_iter().skip(1);
+    let mut job = Job { only_descends: true, family: family::Family::new(&proc), ..Job::default() };
+    job.candidates.push(Candidate::Added { process: root, role: Role::Ordinary, origin: Origin::Root });
+    job.walk(&proc)?;
+    let below = job.members.into_iter().skip(1);
     Ok(below.filter(|member| member.alive).map(|member| member.process).collect())
 }

@@ -1,145 +1,343 @@
-//! Whose turn it is for the graceful signal. A member waits
+//! Whose turn it is for the graceful signal.
 //!
-//! - while other members write to its standard input, and then for a moment, to read the rest;
-//! - under `leader_first`, while a leader lives;
-//! - while it has children to whom it would pass the signal on;
-//! - if it is the shell that holds a terminal, whose exit would hang up on the others.
+//! A job has wrappers on top, the processes that save in the middle, and their helpers below. A *catcher*
+//! is a member that has a handler for the signal, and the signal goes to the middle:
+//!
+//! 1. A *wrapper* waits until the catchers below it have gone. It is a member with a catcher below it that
+//!    is no catcher itself, is a shell, is blocked waiting for that catcher, or is a launcher or above one.
+//! 2. The topmost of the rest are signalled. Whatever is below a catcher waits until that has gone.
+//!
+//! Besides, the reader of a pipe waits for its writers, and the shell that holds a terminal for everybody.
 
-use super::streams::{Channel, Streams};
-use super::{Fate, Member, Role, Tree};
+use super::{Fate, Job, Ladder, Member, Origin, Role};
 use crate::error::Result;
+use crate::proc::process::{Awaited, Process, group_of, own_pid};
 use crate::proc::procfs::Dir;
-use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use foldhash::HashMap;
+use std::time::Instant;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(
+    feature = "python",
+    pyo3::pyclass(frozen, eq, from_py_object, rename_all = "SCREAMING_SNAKE_CASE")
+)]
+pub enum Order {
+    SaversFirst,
+    /// The same after a Ctrl-C that the job did not hear: one that catches INT alone gets that instead.
+    AfterInterrupt,
+    /// The roots count as catchers, or what they wrap if they are shells or launchers.
+    LeaderFirst,
+    AllAtOnce,
+    /// Somebody else has just signalled every member.
+    AlreadySent,
+}
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Turn {
     #[default]
     Now,
-    AfterWriters,
-    AfterReading(Instant),
-    AfterLeaders,
+    /// When the member at this place has gone.
+    After(usize),
+    At(Instant),
+}
+
+/// A member's place in the order.
+#[derive(Default)]
+pub struct Standing {
+    pub turn: Turn,
+    /// Its parent when it was first seen, if that is a member. It stays when the parent dies.
+    parent: Option<usize>,
+    placed: bool,
+    /// A trainer that has begun to save may drop its handler, and is a catcher still.
+    pub(super) catches: bool,
+    pub(super) had_handler: bool,
+    pub(super) has_waited: bool,
+    pub gets_interrupt: bool,
+    /// For a wrapper, how many members there were when it became one. It waits for no later catcher,
+    /// or it would start trial after trial.
+    wraps: Option<usize>,
+    /// It will probably finish by itself once it has nothing to wait for, and is given a moment for that.
+    lingers: bool,
+    has_writers: bool,
+    asked_if_wrapper: bool,
+    /// It has become another program since it was given its role.
+    pub(super) renamed: bool,
+    /// A shell that must wait, and could start its next command the moment that its turn comes.
+    pub(super) wants_pause: bool,
+    pub(super) paused: bool,
+}
+
+/// The living members below one. Each is the first of its kind to have been found.
+#[derive(Clone, Copy, Default)]
+struct Below {
+    catcher: Option<usize>,
+    /// Any that does not wait for writers, of which the member itself may be one.
+    any: Option<usize>,
+    launcher: bool,
+}
+
+/// What a member's ancestors mean for it.
+#[derive(Clone, Copy, Default)]
+struct Above {
+    /// A catcher that has had the signal, and may need its subtree in order to save.
+    saver: Option<usize>,
+    /// A catcher below a wrapper that has a handler. A plain `kill` of that wrapper would leave the
+    /// catcher's siblings running, so those with nothing to save wait for it.
+    sibling: Option<usize>,
+    /// A wrapper is waiting, which would react if a shell below it ended.
+    wrapper: bool,
+    launcher: bool,
+    /// Only shells and launchers lie between it and a root.
+    leads: bool,
 }
 
 impl Member {
-    fn awaits_signal(&self) -> bool {
-        self.alive && self.fate == Fate::Untouched && self.role != Role::Last
+    pub(super) fn awaits_signal(&self) -> bool {
+        self.alive && self.fate == Fate::Untouched && self.role != Role::Cleaner
     }
 
-    fn outputs(&self) -> &[Channel] {
-        self.streams.outputs.as_deref().unwrap_or_default()
+    pub(super) fn has_had_signal(&self) -> bool {
+        matches!(self.fate, Fate::Signalled | Fate::SignalledElsewhere)
     }
 
-    fn goes_first(&self, signal: i32, leader_first: bool) -> bool {
-        if self.role != Role::Shell {
-            return self.role != Role::Relay && (self.leads || !leader_first);
-        }
-        // A wrapper with no handler just ends, which keeps it from starting its next command.
-        let handles = self.process.handles(signal);
-        let holds_terminal = self.process.has_terminal && self.process.sid == self.process.pid;
-        !holds_terminal && (!leader_first || self.leads && !handles)
+    fn is_in_order(&self) -> bool {
+        self.awaits_signal() || self.alive && self.has_had_signal()
+    }
+
+    fn holds_terminal(&self) -> bool {
+        self.role == Role::Shell && self.process.has_terminal && self.process.sid == self.process.pid
+    }
+
+    /// Stopping it is safe only in its session's own group. Another can be orphaned meanwhile, and the
+    /// kernel then hangs up on all of it.
+    fn can_pause(&self) -> bool {
+        self.role == Role::Shell && self.process.pgid == self.process.sid && !self.process.has_terminal
+    }
+
+    pub(super) fn note_handler(&mut self, signal: i32) {
+        let (standing, process) = (&mut self.standing, &self.process);
+        standing.had_handler |= process.handles(signal);
+        standing.catches = match self.role {
+            Role::Helper | Role::Cleaner => false,
+            Role::Srun => true,
+            _ if self.fate == Fate::Untouched => standing.had_handler || process.blocks(signal),
+            _ => standing.catches || self.fate == Fate::SignalledElsewhere && !process.ignores(signal),
+        };
     }
 }
 
-impl Tree {
-    /// The places of the members that are due the signal now. A reader gets `drain` to finish.
-    pub(super) fn due(
+/// A shell starts a command that ends in `&` with INT ignored.
+fn is_in_background(command: &Process, shell: &Process) -> bool {
+    command.ignores(libc::SIGINT) && !shell.ignores(libc::SIGINT)
+}
+
+impl Job {
+    /// The members whose turn depends on whether they are launchers or shell scripts, each once. The
+    /// caller can tell that by their command lines, which a tree with no handlers is spared the reading of.
+    pub fn possible_wrappers(&mut self) -> Vec<Process> {
+        let Some(ladder) = &self.ladder else { return Vec::new() };
+        let (signal, leader_first) = (ladder.signal, ladder.order == Order::LeaderFirst);
+        let below = self.survey(signal).1;
+        let unasked = self.members.iter_mut().zip(below).filter(|(member, below)| {
+            let wraps =
+                below.catcher.is_some() || (leader_first || member.standing.catches) && below.any.is_some();
+            let unasked = wraps && member.role == Role::Ordinary && !member.standing.asked_if_wrapper;
+            member.awaits_signal() && (unasked || member.standing.renamed)
+        });
+        unasked
+            .map(|(member, _)| {
+                (member.standing.asked_if_wrapper, member.standing.renamed) = (true, false);
+                member.process.clone()
+            })
+            .collect()
+    }
+
+    /// The places of all members, parents first and the roots' trees before orphans, and what is below each.
+    fn survey(&mut self, signal: i32) -> (Vec<usize>, Vec<Below>) {
+        let count = self.members.len();
+        let mut children = vec![Vec::new(); count];
+        let mut tops = Vec::new();
+        for at in 0..count {
+            if !std::mem::replace(&mut self.members[at].standing.placed, true) {
+                let child = &self.members[at].process;
+                let parent = self.by_pid.get(&child.ppid).copied();
+                self.members[at].standing.parent =
+                    parent.filter(|&it| self.members[it].process.start <= child.start);
+            }
+            self.members[at].note_handler(signal);
+            self.members[at].standing.parent.map_or(&mut tops, |parent| &mut children[parent]).push(at);
+        }
+        tops.sort_by_key(|&at| self.members[at].origin == Origin::Root);
+        let mut order = Vec::with_capacity(count);
+        while let Some(at) = tops.pop() {
+            order.push(at);
+            tops.append(&mut children[at]);
+        }
+        let mut below = vec![Below::default(); count];
+        for &at in order.iter().rev() {
+            let (member, own) = (&self.members[at], below[at]);
+            let Some(parent) = member.standing.parent else { continue };
+            let first = |known: [Option<usize>; 2], counts: bool| {
+                known.into_iter().flatten().chain((counts && member.is_in_order()).then_some(at)).min()
+            };
+            below[parent] = Below {
+                catcher: first([below[parent].catcher, own.catcher], member.standing.catches),
+                any: first([below[parent].any, own.any], !member.standing.has_writers),
+                launcher: below[parent].launcher || own.launcher || member.role == Role::Launcher,
+            };
+        }
+        (order, below)
+    }
+
+    /// Gives each waiting member its turn, and returns the places of those whose turn is now.
+    pub(super) fn due(&mut self, proc: &Dir, ladder: &Ladder) -> Result<Vec<usize>> {
+        if self.members.iter().any(|member| member.awaits_signal() && member.standing.has_waited) {
+            for at in self.places(Member::has_had_signal) {
+                self.check(proc, at)?;
+            }
+        }
+        let writers = self.writers(proc)?;
+        for (at, member) in self.members.iter_mut().enumerate() {
+            member.standing.has_writers = writers.contains_key(&at);
+            member.standing.lingers |= member.standing.has_writers;
+        }
+        let (order, below) = self.survey(ladder.signal);
+        let mut above = vec![Above::default(); order.len().max(self.members.len())];
+        // A daemon may serve a save too, so an orphan waits for the savers under its job's root.
+        let mut savers_by_mark = HashMap::default();
+        let mut under_root = false;
+        for at in order {
+            let member = &self.members[at];
+            let mut own = member.standing.parent.map(|parent| above[parent]).unwrap_or_default();
+            if let Some(parent) = member.standing.parent {
+                // A shell runs its trap only when its foreground command has ended.
+                let shell = &self.members[parent];
+                own.saver.take_if(|&mut saver| {
+                    saver == parent
+                        && shell.role == Role::Shell
+                        && !is_in_background(&member.process, &shell.process)
+                });
+            } else {
+                under_root = member.origin == Origin::Root;
+                own.leads = under_root;
+                own.saver = savers_by_mark.get(&member.mark).copied().filter(|_| !under_root);
+            }
+            if member.awaits_signal() {
+                let turn = self.turn_by_parentage(proc, ladder, at, &mut own, &below)?;
+                self.members[at].standing.take(turn, writers.get(&at).copied(), ladder);
+            }
+            above[at] = self.members[at].pass_down(at, own, below[at]);
+            if under_root && above[at].saver == Some(at) && self.members[at].role == Role::Ordinary {
+                savers_by_mark.insert(self.members[at].mark, at);
+            }
+        }
+        Ok(self.due_or_stalled())
+    }
+
+    fn turn_by_parentage(
         &mut self,
         proc: &Dir,
-        signal: i32,
-        leader_first: bool,
-        drain: Duration,
-    ) -> Result<Vec<usize>> {
-        let waiting: Vec<usize> =
-            (0..self.members.len()).filter(|&at| self.members[at].awaits_signal()).collect();
-        let fed = self.fed_channels(proc, &waiting)?;
-        let now = Instant::now();
-        for &at in &waiting {
-            let member = &mut self.members[at];
-            member.turn = match member.turn {
-                _ if member.streams.stdin.as_ref().is_some_and(|stdin| fed.contains(stdin)) => {
-                    Turn::AfterWriters
-                }
-                Turn::AfterWriters => Turn::AfterReading(now + drain),
-                Turn::AfterReading(until) if now < until => Turn::AfterReading(until),
-                _ => Turn::Now,
-            };
+        ladder: &Ladder,
+        at: usize,
+        above: &mut Above,
+        all_below: &[Below],
+    ) -> Result<Turn> {
+        if let Some(saver) = above.saver {
+            return Ok(Turn::After(saver));
         }
-        let follows = |member: &Member| member.turn == Turn::Now && !member.goes_first(signal, leader_first);
-        let followers: Vec<usize> =
-            waiting.iter().copied().filter(|&at| follows(&self.members[at])).collect();
-        let a_leader_lives = !followers.is_empty()
-            && self.one_lives(proc, |member| member.goes_first(signal, leader_first))?;
-        for at in followers {
-            let (role, pid) = (self.members[at].role, self.members[at].process.pid);
-            let waits = if role == Role::Relay {
-                self.one_lives(proc, |member| member.process.ppid == pid)?
-            } else {
-                a_leader_lives
-            };
-            if waits {
-                self.members[at].turn = Turn::AfterLeaders;
-            }
-        }
-        Ok(waiting.into_iter().filter(|&at| self.members[at].turn == Turn::Now).collect())
+        let (count, below) = (self.members.len(), all_below[at]);
+        let member = &self.members[at];
+        let known_wrapper = matches!(member.role, Role::Shell | Role::Launcher) || below.launcher;
+        let leads = ladder.order == Order::LeaderFirst && above.leads;
+        above.leads &= known_wrapper;
+        let interrupts = self.gets_interrupt(ladder, member, below);
+        let catches = member.standing.catches || interrupts || leads && !known_wrapper;
+        let wraps = member.standing.wraps.is_some()
+            || below.catcher.is_some()
+                && (known_wrapper || !catches || !leads && self.waits_for_catcher(proc, at, all_below)?);
+
+        let member = &mut self.members[at];
+        member.standing.catches = catches;
+        member.standing.gets_interrupt = interrupts && !wraps;
+        let wraps = wraps.then(|| *member.standing.wraps.get_or_insert(count));
+        let catcher = below.catcher.filter(|&catcher| wraps.is_some_and(|wraps| catcher < wraps));
+        // A shell with no handler just ends, and so starts no next command.
+        let would_be_missed = above.launcher || above.wrapper && member.can_pause();
+        let ends_at_once = member.role == Role::Shell && !catches && !would_be_missed;
+        let awaited = match member.role {
+            _ if member.holds_terminal() => below.any,
+            Role::Launcher if leads => catcher.or(below.any),
+            _ if below.catcher.is_none() && !catches => above.sibling,
+            _ => catcher.filter(|_| !ends_at_once),
+        };
+        member.standing.lingers |= member.role == Role::Launcher && catcher.is_some();
+        member.standing.wants_pause = member.can_pause() && catcher.is_some() && awaited.is_some();
+        Ok(awaited.map_or(Turn::Now, Turn::After))
     }
 
-    /// A `tee` does not count, since it waits for the followers in its turn.
-    fn one_lives(&mut self, proc: &Dir, among: impl Fn(&Member) -> bool) -> Result<bool> {
-        for at in 0..self.members.len() {
-            let member = &self.members[at];
-            let stoppable =
-                matches!(member.fate, Fate::Untouched | Fate::Signalled) && member.role != Role::Last;
-            let leads = stoppable && member.turn != Turn::AfterWriters && among(member);
-            if leads && self.outlasts(proc, at, Instant::now())? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+    /// One in the caller's group has heard the Ctrl-C itself. One that started a catcher as a new program
+    /// is taken for its wrapper, since every Python program catches INT.
+    fn gets_interrupt(&self, ladder: &Ladder, member: &Member, below: Below) -> bool {
+        ladder.order == Order::AfterInterrupt
+            && member.role == Role::Ordinary
+            && !member.standing.had_handler
+            && (member.standing.gets_interrupt || !member.standing.has_waited)
+            && member.process.handles(libc::SIGINT)
+            && group_of(own_pid()) != Some(member.process.pgid)
+            && below.catcher.is_none_or(|catcher| self.members[catcher].process.only_forked)
     }
 
-    /// The channels that living members write to, but for those in a circle, where all would wait for ever.
-    fn fed_channels(&mut self, proc: &Dir, waiting: &[usize]) -> Result<HashSet<Channel>> {
-        let read: HashSet<Channel> =
-            waiting.iter().filter_map(|&at| self.members[at].streams.stdin.clone()).collect();
-        if read.is_empty() {
-            return Ok(read);
+    /// A trainer may be waiting for some other child, such as an upload, while it has data workers.
+    fn waits_for_catcher(&self, proc: &Dir, at: usize, below: &[Below]) -> Result<bool> {
+        Ok(match self.members[at].process.awaited(proc)? {
+            Awaited::Nothing => false,
+            Awaited::AnyChild => true,
+            Awaited::Child(pid) => self
+                .by_pid
+                .get(&pid)
+                .is_some_and(|&child| self.members[child].standing.catches || below[child].catcher.is_some()),
+        })
+    }
+
+    /// Pipes can make members wait for each other in a circle. Then the readers go first.
+    fn due_or_stalled(&self) -> Vec<usize> {
+        let moving = |it: &Member| {
+            it.is_in_order() && (it.has_had_signal() || !matches!(it.standing.turn, Turn::After(_)))
+        };
+        let stalled = !self.members.iter().any(moving);
+        self.places(|it| {
+            it.awaits_signal() && (it.standing.turn == Turn::Now || stalled && it.standing.has_writers)
+        })
+    }
+}
+
+impl Standing {
+    fn take(&mut self, by_parentage: Turn, writer: Option<usize>, ladder: &Ladder) {
+        self.turn = match (by_parentage, writer, self.turn) {
+            (Turn::Now, Some(writer), _) => Turn::After(writer),
+            (Turn::Now, None, Turn::At(time)) if Instant::now() < time => self.turn,
+            (Turn::Now, None, Turn::After(_)) if self.lingers => Turn::At(Instant::now() + ladder.moment),
+            _ => by_parentage,
+        };
+        self.has_waited |= self.turn != Turn::Now;
+    }
+}
+
+impl Member {
+    /// What its children find above them.
+    fn pass_down(&self, at: usize, mut above: Above, below: Below) -> Above {
+        above.leads &= self.role != Role::Ordinary || below.launcher;
+        if !self.is_in_order() {
+            return above;
         }
-        let mut writers = Vec::new();
-        for at in 0..self.members.len() {
-            let member = &mut self.members[at];
-            if !member.alive || member.role == Role::Last {
-                continue;
-            }
-            if member.streams.outputs.is_none() {
-                member.streams.outputs = Streams::of(proc, &member.process)?.outputs;
-            }
-            if member.outputs().iter().any(|output| read.contains(output))
-                && self.outlasts(proc, at, Instant::now())?
-            {
-                writers.push(at);
-            }
+        if self.standing.wraps.is_none() {
+            let saves = self.standing.catches && self.role != Role::Launcher && !self.holds_terminal();
+            above.saver = above.saver.or(saves.then_some(at));
+        } else if self.awaits_signal() && self.standing.turn != Turn::Now {
+            above.wrapper = true;
+            above.launcher |= self.role == Role::Launcher;
+            above.sibling = above.sibling.or(below.catcher.filter(|_| self.standing.catches));
         }
-        let mut writers: Vec<&Member> = writers.into_iter().map(|at| &self.members[at]).collect();
-        let written: HashSet<&Channel> = writers.iter().flat_map(|writer| writer.outputs()).collect();
-        let mut fed = HashSet::new();
-        loop {
-            let before = writers.len();
-            writers.retain(|writer| {
-                let input = writer
-                    .streams
-                    .stdin
-                    .as_ref()
-                    .filter(|stdin| writer.awaits_signal() && written.contains(stdin));
-                let flows = input.is_none_or(|stdin| fed.contains(stdin));
-                if flows {
-                    fed.extend(writer.outputs().iter().cloned());
-                }
-                !flows
-            });
-            if writers.len() == before {
-                return Ok(fed);
-            }
-        }
+        above
     }
 }

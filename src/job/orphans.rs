@@ -1,9 +1,8 @@
 //! Finds members whose parents have died, by asking the `adopters`' children for their `ties`.
 
-use super::adopters::{Adopters, Listing};
-use super::family::Family;
-use super::ties::Ties;
-use super::{Lead, Tree};
+use super::family::{Family, read_children};
+use super::ties::ProcessIds;
+use super::{Candidate, Job, Origin};
 use crate::error::Result;
 use crate::proc::process::{Process, exists, own_pid, session_of};
 use crate::proc::procfs::{Dir, Pid};
@@ -20,44 +19,64 @@ const ENTRIES_PER_LISTING: usize = 1024;
 const PROMPT_LISTINGS: u32 = 4;
 const PAUSE: Duration = Duration::from_micros(100);
 const MOST_NODE_LISTINGS: u32 = 3;
+/// Beyond this many processes, walking strangers' trees costs more than asking the whole node.
+const MOST_WALKED: usize = 256;
+/// In seconds. A younger orphan may be on the run, and would be gone before the caller had judged it.
+const OLD_ENOUGH_TO_JUDGE: f64 = 0.1;
+
+/// Where orphans are looked for, besides among the children of the roots' ancestors.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(
+    feature = "python",
+    pyo3::pyclass(frozen, eq, from_py_object, rename_all = "SCREAMING_SNAKE_CASE")
+)]
+pub enum Scope {
+    /// Among the children of the caller and of its ancestors.
+    NearCaller,
+    /// At the first pass, also below those children that are younger than the roots. One of them may have
+    /// left the job's session, and have a child that has not.
+    YoungerTrees,
+    /// At the first pass, all over the node.
+    Everywhere,
+}
 
 /// One pass's search.
 #[derive(Default)]
 pub struct Search {
-    /// Where the orphans are is not known until this pass has shown it.
-    pub everywhere: bool,
-    /// What each candidate answered.
-    asked: HashMap<Pid, Ties>,
+    /// Set for a first pass, which also goes by a tag that an earlier ladder of the same id left.
+    pub wider: Option<Scope>,
+    /// What each process answered.
+    asked: HashMap<Pid, ProcessIds>,
     searches: u32,
 }
 
-impl Tree {
-    /// Also looks for orphans among the children of the caller and of its ancestors.
-    pub fn look_around_caller(&mut self) {
-        self.adopters.incomplete |= !self.shielded.contains_key(&1);
-        self.shielded.values().for_each(|process| self.adopters.add(process.clone()));
-    }
-
-    /// Has the first pass look all over the node, also by a tag that an earlier ladder of the same id left.
-    pub fn look_everywhere(&mut self) {
-        self.search.everywhere = true;
+impl Job {
+    pub fn search(&mut self, scope: Scope) {
+        if scope == Scope::NearCaller {
+            self.adopters.incomplete |= !self.outside.contains_key(&1);
+            self.outside.values().for_each(|process| self.adopters.add(process.clone()));
+        } else if self.search.wider != Some(Scope::Everywhere) {
+            self.search.wider = Some(scope);
+        }
     }
 
     /// Whether the latest pass got to the end of the job's orphans, and `signal` has met no new process.
     pub fn settled(&self) -> bool {
-        !self.gave_up() && self.leads.is_empty()
+        !self.gave_up() && self.candidates.is_empty()
     }
 
     fn gave_up(&self) -> bool {
         self.search.searches >= MOST_SEARCHES
     }
 
+    /// Orphans were looked for widely so as to learn who adopts them, and need not be again.
     pub(super) fn restart_search(&mut self) {
-        let everywhere = self.search.everywhere && self.gave_up();
+        let first_for_ladder = self.members.iter().all(|member| member.tagging.is_none());
+        let wider = self.search.wider.filter(|_| self.gave_up() || first_for_ladder);
         if !self.gave_up() {
             self.claims.drop_idle_groups(&self.members);
         }
-        self.search = Search { everywhere, ..Search::default() };
+        self.search = Search { wider, ..Search::default() };
     }
 
     /// Queues the orphans that are plainly members, and returns those that need a decision.
@@ -65,15 +84,18 @@ impl Tree {
         let mut undecided = Vec::new();
         let (mut listings, mut node_listings) = (0, 0);
         while !self.gave_up() && node_listings < MOST_NODE_LISTINGS {
-            let steady = if listings < MOST_LISTINGS && self.can_list_adopters() {
-                let listing = self.with_adopters(|tree, it| it.list(proc, |ties| tree.binds(ties)))?;
-                listings += 1 + (listing.pids.len() / ENTRIES_PER_LISTING) as u32;
-                self.search_listing(proc, listing, &mut undecided)?
+            let near = if listings < MOST_LISTINGS { self.list_near(proc)? } else { None };
+            let steady = if let Some(pids) = near {
+                listings += 1 + (pids.len() / ENTRIES_PER_LISTING) as u32;
+                // The kernel may skip an entry when an earlier one goes, so even the known are looked for.
+                let known = |pid: Pid| self.is_living_member(pid) || self.search.asked.contains_key(&pid);
+                let none_went = pids.iter().all(|&pid| !known(pid) || exists(pid));
+                self.search_among(proc, &pids, &mut undecided)? && none_went
             } else {
                 node_listings += 1;
                 self.search_among(proc, &proc.numbers(".")?.unwrap_or_default(), &mut undecided)?
             };
-            let found = !undecided.is_empty() || !self.leads.is_empty();
+            let found = !undecided.is_empty() || !self.candidates.is_empty();
             self.search.searches += u32::from(found);
             if found || steady {
                 break;
@@ -81,50 +103,57 @@ impl Tree {
             // An adopter that is busy collecting the dead gets time to finish, or the listings would run out.
             std::thread::sleep(PAUSE * listings.min(MOST_LISTINGS).saturating_sub(PROMPT_LISTINGS));
         }
+        if !undecided.is_empty() {
+            // One of those may be a multiplexer, under which the others were started.
+            let young = self.candidates.extract_if(.., |it| matches!(it, Candidate::Orphan(_)));
+            undecided
+                .extend(young.filter_map(|it| if let Candidate::Orphan(it) = it { Some(it) } else { None }));
+        }
         Ok(undecided)
     }
 
-    fn can_list_adopters(&self) -> bool {
-        !self.adopters.incomplete && !self.search.everywhere && matches!(self.family, Family::Files)
-    }
-
-    /// `search_among` the adopters' children, which the kernel may list with gaps.
-    fn search_listing(&mut self, proc: &Dir, listing: Listing, undecided: &mut Vec<Process>) -> Result<bool> {
-        // Those that are not asked now must be looked for, since one that has gone may have hidden another.
-        let known = |pid: Pid| self.is_living_member(pid) || self.search.asked.contains_key(&pid);
-        let none_went = listing.pids.iter().all(|&pid| !known(pid) || exists(pid));
-        let steady = self.search_among(proc, &listing.pids, undecided)? && none_went;
-        // A decision may never come, if the caller is interrupted. Then the process must be listed again.
-        if steady && undecided.is_empty() {
-            self.with_adopters(|tree, adopters| {
-                let as_stranger = |pid| tree.search.asked.get(&pid).copied().filter(|ties| !tree.binds(ties));
-                adopters.bookmark(listing, as_stranger);
-            });
+    /// Where the orphans can be, or `None` if that may be anywhere.
+    fn list_near(&self, proc: &Dir) -> Result<Option<Vec<Pid>>> {
+        let known = !self.adopters.incomplete && self.search.wider != Some(Scope::Everywhere);
+        if !known || !matches!(self.family, Family::Files) {
+            return Ok(None);
         }
-        Ok(steady)
+        let mut pids = self.adopters.children(proc)?;
+        let roots = self.members.iter().filter(|member| member.origin == Origin::Root);
+        let Some(since) = self.search.wider.and_then(|_| roots.map(|root| root.process.start).min()) else {
+            return Ok(Some(pids));
+        };
+        let mut at = 0;
+        while let Some(&pid) = pids.get(at) {
+            if pids.len() > MOST_WALKED {
+                return Ok(None);
+            }
+            if !self.is_living_member(pid)
+                && !self.adopters.includes(proc, pid)?
+                && let Some((process, dir)) = Process::pin(proc, pid)?
+                && process.start >= since
+            {
+                pids.extend(read_children(&process, &dir)?.unwrap_or_default());
+            }
+            at += 1;
+        }
+        Ok(Some(pids))
     }
 
-    fn with_adopters<T>(&mut self, work: impl FnOnce(&Self, &mut Adopters) -> T) -> T {
-        let mut adopters = std::mem::take(&mut self.adopters);
-        let result = work(self, &mut adopters);
-        self.adopters = adopters;
-        result
-    }
-
-    /// Returns false if a candidate has gone: it may have made the list skip another, or have left a child.
+    /// Returns false if one has gone: it may have made the list skip another, or have left a child.
     fn search_among(&mut self, proc: &Dir, pids: &[Pid], undecided: &mut Vec<Process>) -> Result<bool> {
         let mut steady = true;
-        let candidates: Vec<Pid> = pids.iter().copied().filter(|&pid| !self.is_living_member(pid)).collect();
+        let others: Vec<Pid> = pids.iter().copied().filter(|&pid| !self.is_living_member(pid)).collect();
         let new: Vec<Pid> =
-            candidates.iter().copied().filter(|pid| !self.search.asked.contains_key(pid)).collect();
+            others.iter().copied().filter(|pid| !self.search.asked.contains_key(pid)).collect();
         self.search.asked.reserve(new.len());
-        let answers = spread(proc, &new, Effort::Asking, |proc, &pid| self.ties_of(proc, pid))?;
-        for (pid, ties) in new.into_iter().zip(answers) {
-            steady &= ties.is_some();
-            self.claims.note_mark(ties.and_then(|ties| ties.mark));
-            self.search.asked.extend(ties.map(|ties| (pid, ties)));
+        let answers = spread(proc, &new, Effort::Asking, |proc, &pid| self.ids_of(proc, pid))?;
+        for (pid, ids) in new.into_iter().zip(answers) {
+            steady &= ids.is_some();
+            self.claims.note_mark(ids.and_then(|ids| ids.mark));
+            self.search.asked.extend(ids.map(|ids| (pid, ids)));
         }
-        for pid in candidates {
+        for pid in others {
             if self.answered_as_member(pid) {
                 steady &= self.consider(proc, pid, undecided)?;
             }
@@ -133,10 +162,10 @@ impl Tree {
     }
 
     fn answered_as_member(&self, pid: Pid) -> bool {
-        self.search.asked.get(&pid).is_some_and(|ties| self.binds(ties))
+        self.search.asked.get(&pid).is_some_and(|ids| self.is_tied(ids))
     }
 
-    /// Deals with a candidate that answered like a member. Returns false if it has died since the listing.
+    /// Deals with a process that answered like a member. Returns false if it has died since the listing.
     fn consider(&mut self, proc: &Dir, pid: Pid, undecided: &mut Vec<Process>) -> Result<bool> {
         if let Some(&at) = self.by_pid.get(&pid)
             && self.members[at].process.holds_pid(proc)?
@@ -148,31 +177,31 @@ impl Tree {
             return Ok(true);
         }
         // Ask again, now that there is an identity which the answer can be tied to.
-        let Some(mut ties) = self.ties_of(proc, pid)? else { return Ok(false) };
-        ties.mark.take_if(|mark| self.claims.is_foreign(*mark, process.uid));
-        if !self.binds(&ties) || !process.holds_pid(proc)? {
-            self.search.asked.insert(pid, ties);
+        let Some(mut ids) = self.ids_of(proc, pid)? else { return Ok(false) };
+        ids.mark.take_if(|mark| self.claims.is_foreign(*mark, process.uid));
+        if !self.is_tied(&ids) || !process.holds_pid(proc)? {
+            self.search.asked.insert(pid, ids);
             return Ok(false);
         }
-        // If its parent is bound too, it is reached from there, or spared with it.
+        // If its parent is tied too, it is reached from there, or spared with it.
         let parent = process.ppid;
-        if parent > 1 && !self.shielded.contains_key(&parent) && !self.is_living_member(parent) {
+        if parent > 1 && !self.outside.contains_key(&parent) && !self.is_living_member(parent) {
             let spared = self.spared.get(&parent).map_or(Ok(false), |spared| spared.holds_pid(proc))?;
             if spared || self.answered_as_member(parent) {
                 return Ok(true);
             }
         }
         self.adopters.add_ancestors_of(proc, &process)?;
-        // A session that somebody else leads may be a multiplexer's window, or a protected job.
+        // A mark or a session is also handed on by a multiplexer, to work that is not the job's.
         let sid = process.sid;
-        let foreign = sid != pid
-            && session_of(own_pid()) != Some(sid)
-            && !self.by_pid.contains_key(&sid)
-            && exists(sid);
-        if self.needs_decision(&process) || foreign && !process.is_dead() {
+        let elsewhere = session_of(own_pid()) != Some(sid) && !self.by_pid.contains_key(&sid);
+        let suspicious =
+            sid != pid && exists(sid) || !self.spared.is_empty() || process.age() > OLD_ENOUGH_TO_JUDGE;
+        let doubtful = elsewhere && suspicious && !self.has_own_tag(&ids) && !process.is_dead();
+        if doubtful || self.needs_decision(&process) {
             undecided.push(process);
         } else {
-            self.leads.push(Lead::Orphan(process));
+            self.candidates.push(Candidate::Orphan(process));
         }
         Ok(true)
     }

@@ -1,9 +1,10 @@
-//! What a process's standard streams are joined to.
+//! What a process's standard streams are joined to, and so which members feed which.
 
-use super::Member;
+use super::{Job, Member, Role};
 use crate::error::Result;
 use crate::proc::process::Process;
-use crate::proc::procfs::{Dir, Pid};
+use crate::proc::procfs::Dir;
+use foldhash::HashMap;
 
 /// What a descriptor leads to, as `/proc` names it: `pipe:[7]`, or the path of a named pipe.
 pub type Channel = Vec<u8>;
@@ -23,15 +24,6 @@ fn channel(dir: &Dir, descriptor: &std::ffi::CStr) -> Option<Channel> {
 }
 
 impl Streams {
-    /// Most children share their parent's, and asking the kernel that costs a tenth of reading the link.
-    pub(super) fn stdin_of_child(parent: &Member, pid: Pid, dir: &Dir) -> Self {
-        const KCMP_FILE: libc::c_int = 0;
-        // SAFETY: takes plain numbers, and only compares.
-        let same =
-            unsafe { libc::syscall(libc::SYS_kcmp, parent.process.pid, pid, KCMP_FILE, 0usize, 0usize) } == 0;
-        if same { Self { stdin: parent.streams.stdin.clone(), outputs: None } } else { Self::stdin_of(dir) }
-    }
-
     pub(super) fn stdin_of(dir: &Dir) -> Self {
         Self { stdin: channel(dir, c"fd/0"), outputs: None }
     }
@@ -43,5 +35,31 @@ impl Streams {
         let outputs =
             [c"fd/1", c"fd/2"].into_iter().filter_map(|descriptor| channel(&dir, descriptor)).collect();
         Ok(Self { outputs: Some(outputs), ..Self::stdin_of(&dir) })
+    }
+}
+
+impl Job {
+    /// For each member that awaits the signal, a living member that writes to its standard input.
+    pub(super) fn writers(&mut self, proc: &Dir) -> Result<HashMap<usize, usize>> {
+        let mut readers: HashMap<Channel, Vec<usize>> = HashMap::default();
+        for at in self.places(Member::awaits_signal) {
+            if let Some(stdin) = &self.members[at].streams.stdin {
+                readers.entry(stdin.clone()).or_default().push(at);
+            }
+        }
+        let mut writers = HashMap::default();
+        for at in self.places(|member| !readers.is_empty() && member.role != Role::Cleaner) {
+            let member = &mut self.members[at];
+            if member.streams.outputs.is_none() {
+                member.streams.outputs = Streams::of(proc, &member.process)?.outputs;
+            }
+            for output in member.streams.outputs.clone().unwrap_or_default() {
+                let reads_it_too = self.members[at].streams.stdin.as_ref() == Some(&output);
+                if !reads_it_too && readers.contains_key(&output) && self.check(proc, at)? {
+                    writers.extend(readers.remove(&output).into_iter().flatten().map(|reader| (reader, at)));
+                }
+            }
+        }
+        Ok(writers)
     }
 }

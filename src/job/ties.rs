@@ -1,6 +1,6 @@
 //! What ties an orphan to a job: a mark, a tag, a session or a process group.
 
-use super::{Member, Tree};
+use super::{Job, Member};
 use crate::error::Result;
 use crate::proc::limits::{labels_of, mark_of};
 use crate::proc::process::{Process, exists, group_of, session_of};
@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 
 /// What a process answers to a few cheap questions.
 #[derive(Clone, Copy)]
-pub struct Ties {
+pub struct ProcessIds {
     session: Pid,
     group: Pid,
     pub mark: Option<u64>,
@@ -34,11 +34,11 @@ impl Claims {
     }
 
     /// A group or session that the caller's own side is in is not the job's to take.
-    pub fn note_member(&mut self, member: &Process, shielded: &HashMap<Pid, Process>) {
+    pub fn note_member(&mut self, member: &Process, outside: &HashMap<Pid, Process>) {
         let id = member.pid;
-        if member.sid == id && shielded.values().all(|other| other.sid != id) {
+        if member.sid == id && outside.values().all(|other| other.sid != id) {
             self.sessions.insert(id);
-        } else if member.pgid == id && shielded.values().all(|other| other.pgid != id) {
+        } else if member.pgid == id && outside.values().all(|other| other.pgid != id) {
             self.groups.insert(id);
         }
     }
@@ -46,7 +46,7 @@ impl Claims {
     /// The number of a group that has emptied can come to name a stranger's. So it is kept only while a
     /// member is known to be in it, and only where the tag cannot do the work.
     pub fn drop_idle_groups(&mut self, members: &[Member]) {
-        let untagged = || members.iter().filter(|member| member.alive && !member.tagged);
+        let untagged = || members.iter().filter(|member| member.alive && !member.is_tagged());
         self.sessions = untagged().map(|m| m.process.sid).filter(|id| self.sessions.contains(id)).collect();
         self.groups = untagged().map(|m| m.process.pgid).filter(|id| self.groups.contains(id)).collect();
     }
@@ -57,39 +57,43 @@ impl Claims {
     }
 }
 
-impl Tree {
+impl Job {
     /// Whatever carries `mark` is a member; given a `uid`, only if it is that user's.
-    pub fn add_mark(&mut self, mark: u64, uid: Option<u32>) {
+    pub fn claim_mark(&mut self, mark: u64, uid: Option<u32>) {
         self.claims.marks.insert(mark, uid);
         self.claims.marks_seen.insert(mark);
     }
 
     /// Whatever is in this process group is a member.
-    pub fn add_group(&mut self, pgid: Pid) {
+    pub fn claim_group(&mut self, pgid: Pid) {
         self.claims.groups.insert(pgid);
     }
 
-    /// The marks met since the last call, on members and on candidates.
+    /// The marks met since the last call, on members and on others.
     pub fn take_new_marks(&mut self) -> Vec<u64> {
         std::mem::take(&mut self.claims.marks_untold)
     }
 
     /// Returns `None` if the process has gone. The tag is asked for only once anything can carry it.
-    pub(super) fn ties_of(&self, proc: &Dir, pid: Pid) -> Result<Option<Ties>> {
-        let by_tag = self.tag.is_some() && (self.search.everywhere || !self.members.is_empty());
+    pub(super) fn ids_of(&self, proc: &Dir, pid: Pid) -> Result<Option<ProcessIds>> {
+        let by_tag = self.ladder.is_some() && (self.search.wider.is_some() || !self.members.is_empty());
         let (mark, tag) = if by_tag { labels_of(proc, pid)? } else { (mark_of(proc, pid)?, None) };
         let Some(session) = session_of(pid) else { return Ok(None) };
         let group = if session == pid { Some(pid) } else { group_of(pid) };
-        Ok(group.map(|group| Ties { session, group, mark, ladder: tag.map(|tag| tag.ladder) }))
+        Ok(group.map(|group| ProcessIds { session, group, mark, ladder: tag.map(|tag| tag.ladder) }))
     }
 
-    pub(super) fn binds(&self, ties: &Ties) -> bool {
+    pub(super) fn is_tied(&self, ids: &ProcessIds) -> bool {
         // If a stranger holds the number, the group that was ours has gone.
-        let ours = |ids: &HashSet<Pid>, id| ids.contains(&id) && !self.taken_by_stranger(id);
-        ties.mark.is_some_and(|mark| self.claims.marks.contains_key(&mark))
-            || ties.ladder.is_some_and(|id| self.tag.is_some_and(|tag| tag.ladder == id))
-            || ours(&self.claims.sessions, ties.session)
-            || ours(&self.claims.groups, ties.group)
+        let ours = |claimed: &HashSet<Pid>, id| claimed.contains(&id) && !self.taken_by_stranger(id);
+        ids.mark.is_some_and(|mark| self.claims.marks.contains_key(&mark))
+            || self.has_own_tag(ids)
+            || ours(&self.claims.sessions, ids.session)
+            || ours(&self.claims.groups, ids.group)
+    }
+
+    pub(super) fn has_own_tag(&self, ids: &ProcessIds) -> bool {
+        self.ladder.as_ref().is_some_and(|ladder| ids.ladder == Some(ladder.id()))
     }
 
     fn taken_by_stranger(&self, id: Pid) -> bool {

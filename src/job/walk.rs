@@ -1,9 +1,8 @@
 //! Follows parents to their children, a generation at a time, and records the members.
 
-use super::sighting::{Finding, Lead, Sighting};
-use super::{Fate, Member, Role, Tree};
+use super::observe::{Candidate, Finding, Observation};
+use super::{Fate, Job, Member};
 use crate::error::Result;
-use crate::proc::limits::Tag;
 use crate::proc::process::Process;
 use crate::proc::procfs::Dir;
 use crate::workers::threads::{Effort, spread};
@@ -12,11 +11,12 @@ use foldhash::HashMap;
 /// How often one walk lists a member's children again because one of them vanished.
 const MOST_RELISTINGS: u32 = 8;
 
-impl Tree {
-    /// Starts another pass over the tree; `explore` makes it.
+impl Job {
+    /// Starts another pass over the job; `explore` makes it.
     pub fn rescan(&mut self) {
         self.restart_search();
-        self.leads.extend((0..self.members.len()).filter(|&at| self.members[at].alive).map(Lead::Member));
+        self.candidates
+            .extend((0..self.members.len()).filter(|&at| self.members[at].alive).map(Candidate::Member));
     }
 
     /// Finds members until it needs a decision. The caller adds or spares each process that is
@@ -31,41 +31,42 @@ impl Tree {
             if !undecided.is_empty() {
                 return Ok(undecided);
             }
-            if self.leads.is_empty() {
-                self.note_hold();
+            if self.candidates.is_empty() {
+                self.look_for_stop(&proc)?;
                 return Ok(undecided);
             }
         }
     }
 
-    /// Follows the leads as far as they go without a decision.
+    /// Follows the candidates as far as they go without a decision.
     pub(super) fn walk(&mut self, proc: &Dir) -> Result<Vec<Process>> {
         let mut undecided = HashMap::default();
         let mut relistings: HashMap<usize, u32> = HashMap::default();
-        if !self.leads.is_empty() {
+        if !self.candidates.is_empty() {
             self.family.refresh(proc)?;
         }
-        while !self.leads.is_empty() {
-            let leads = std::mem::take(&mut self.leads);
-            let findings = match spread(proc, &leads, Effort::Walking, |proc, lead| self.follow(proc, lead)) {
+        while !self.candidates.is_empty() {
+            let candidates = std::mem::take(&mut self.candidates);
+            let findings = match spread(proc, &candidates, Effort::Walking, |proc, candidate| {
+                self.follow(proc, candidate)
+            }) {
                 Ok(findings) => findings,
                 Err(error) => {
-                    self.leads = leads;
+                    self.candidates = candidates;
                     return Err(error);
                 }
             };
             let (mut families, mut bereaved) = (Vec::new(), Vec::new());
-            for (lead, finding) in leads.iter().zip(findings) {
-                match (finding, lead) {
-                    (Finding::Seen(mut sighting), _) => {
-                        let (children, listed_at) =
-                            (std::mem::take(&mut sighting.children), sighting.listed_at);
-                        families.push((self.record(lead, *sighting), children, listed_at));
+            for (candidate, finding) in candidates.iter().zip(findings) {
+                match (finding, candidate) {
+                    (Finding::Seen(mut seen), _) => {
+                        let (children, listed_at) = (std::mem::take(&mut seen.children), seen.listed_at);
+                        families.push((self.record(candidate, *seen), children, listed_at));
                     }
                     (Finding::Undecided(process), _) => drop(undecided.insert(process.pid, process)),
                     (Finding::Hidden(pid), _) => drop(self.hidden.insert(pid)),
-                    (Finding::Gone, &Lead::Member(at)) => self.members[at].alive = false,
-                    (Finding::Gone, &Lead::Child { parent, .. }) => bereaved.push(parent),
+                    (Finding::Gone, &Candidate::Member(at)) => self.members[at].alive = false,
+                    (Finding::Gone, &Candidate::Child { parent, .. }) => bereaved.push(parent),
                     _ => {}
                 }
             }
@@ -73,15 +74,15 @@ impl Tree {
                 let new = children
                     .into_iter()
                     .filter(|&pid| !self.is_living_member(pid) && !undecided.contains_key(&pid));
-                let new: Vec<_> = new.map(|pid| Lead::Child { pid, parent, listed_at }).collect();
-                self.leads.extend(new);
+                let new: Vec<_> = new.map(|pid| Candidate::Child { pid, parent, listed_at }).collect();
+                self.candidates.extend(new);
             }
             bereaved.dedup();
             for parent in bereaved {
                 let count = relistings.entry(parent).or_default();
                 *count += 1;
                 if *count <= MOST_RELISTINGS {
-                    self.leads.push(Lead::Member(parent));
+                    self.candidates.push(Candidate::Member(parent));
                 }
             }
         }
@@ -91,39 +92,50 @@ impl Tree {
     }
 
     /// Returns the member's place.
-    fn record(&mut self, lead: &Lead, sighting: Sighting) -> usize {
-        let Sighting { process, tag, tagged, mark, streams, .. } = sighting;
-        let (place, alive) = (self.place_of(&process), !process.is_dead());
-        let held = tag.is_some_and(|tag| tag.held);
-        self.new_hold |= held && place.is_none_or(|at| !self.members[at].held);
-        if let Some(at) = place {
-            self.members[at].alive &= alive;
-            self.members[at].held = held;
-            self.members[at].process = process;
-            return at;
+    fn record(&mut self, candidate: &Candidate, seen: Observation) -> usize {
+        let Observation { process, tagging, mark, streams, killed, .. } = seen;
+        let at = self.place_of(&process).unwrap_or(self.members.len());
+        if at == self.members.len() {
+            self.claims.note_mark(mark);
+            self.claims.note_member(&process, &self.outside);
+            let (role, alive) = (self.role_of(candidate, &process), !process.is_dead());
+            self.by_pid.insert(process.pid, at);
+            self.members.push(Member {
+                process,
+                role,
+                fate: if alive { Fate::Untouched } else { Fate::Ignored },
+                alive,
+                status: None,
+                mark,
+                origin: candidate.origin(),
+                tagging: None,
+                streams: Default::default(),
+                standing: Default::default(),
+            });
+        } else {
+            self.members[at].update(process);
         }
-        let parent = self.living_member(process.ppid);
-        let role = parent.map(|it| it.role).filter(|&role| role == Role::Last).unwrap_or(self.role_of(lead));
-        let leads = matches!(lead, Lead::Added { root: true, .. })
-            || parent.is_some_and(|p| p.leads && matches!(p.role, Role::Shell | Role::Relay));
-        let fate = match alive {
-            false => Fate::Ignored,
-            true if self.born_late(&process, tag, tagged) => Fate::Late,
-            true => Fate::Untouched,
-        };
-        self.claims.note_mark(mark);
-        self.claims.note_member(&process, &self.shielded);
-        self.by_pid.insert(process.pid, self.members.len());
-        let turn = Default::default();
-        self.members.push(Member { process, role, fate, alive, leads, tagged, held, streams, turn });
-        self.members.len() - 1
+        let member = &mut self.members[at];
+        if let (Some(ladder), Some(first), None, true) = (&self.ladder, tagging, member.tagging, member.alive)
+        {
+            member.fate = if killed { Fate::Killed } else { ladder.first_fate(&member.process, first) };
+            member.streams = streams;
+        }
+        member.tagging = tagging;
+        at
     }
+}
 
-    /// Within the clock tick of the signal, only an inherited receipt tells which came first.
-    fn born_late(&self, process: &Process, tag: Option<Tag>, tagged: bool) -> bool {
-        let inherited =
-            tag.and_then(|tag| tag.receipt).is_some_and(|receipt| Some(receipt) != self.own_receipt);
-        self.signalled_at
-            .is_some_and(|at| process.start > at || process.start == at && (inherited || !tagged))
+impl Member {
+    /// Takes a newer snapshot.
+    pub(super) fn update(&mut self, process: Process) {
+        if process.is_dead() {
+            (self.alive, self.status) = (false, process.status());
+        }
+        // A new program starts without the handlers of the old one.
+        self.standing.had_handler &=
+            process.comm == self.process.comm && process.only_forked == self.process.only_forked;
+        self.standing.renamed |= process.comm != self.process.comm;
+        self.process = process;
     }
 }

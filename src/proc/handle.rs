@@ -33,12 +33,9 @@ pub fn serial(pid: Pid) -> Option<u64> {
 
 /// Whether a process that `/proc` hides is still running. Without a pidfd a zombie counts too.
 pub fn runs_unseen(pid: Pid) -> bool {
-    exists(pid) && pidfd(pid).is_none_or(|pidfd| !has_exited(&pidfd, Duration::ZERO))
-}
-
-fn has_exited(pidfd: &OwnedFd, timeout: Duration) -> bool {
-    let timeout = Timespec::try_from(timeout).unwrap_or_default();
-    poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&timeout)) == Ok(1)
+    let has_exited =
+        |pidfd| poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1);
+    exists(pid) && !pidfd(pid).is_some_and(has_exited)
 }
 
 fn delivery(returned: libc::c_long) -> Delivery {
@@ -78,21 +75,20 @@ impl<'a> Handle<'a> {
         delivery(unsafe { libc::kill(pid, signal) }.into())
     }
 
-    /// Waits until the process is dead, and says whether it is. A signal to this thread ends the wait.
-    pub fn wait(&self, proc: &Dir, deadline: Instant) -> Result<bool> {
-        let left = || deadline.saturating_duration_since(Instant::now());
-        if let Some(pidfd) = &self.pidfd {
-            return Ok(has_exited(pidfd, left()));
+    /// How a dead process ended, as `waitpid` gives it. Once it is collected, only Linux 6.15 still tells.
+    pub fn status(&self, proc: &Dir) -> Option<i32> {
+        if let Ok(Some((zombie, _))) = self.process.repin(proc) {
+            return zombie.status();
         }
-        let mut pause = Duration::from_micros(100);
-        while self.process.is_alive(proc)? {
-            if left().is_zero() {
-                return Ok(false);
-            }
-            std::thread::sleep(pause.min(left()));
-            pause = (pause * 2).min(Duration::from_millis(10));
-        }
-        Ok(true)
+        // `struct pidfd_info` as first published: a mask of what is asked for, and last the exit code.
+        const PIDFD_GET_INFO: u32 = 0xc040_ff0b;
+        const PIDFD_INFO_EXIT: u64 = 8;
+        #[repr(C)]
+        struct Info(u64, [u32; 13], i32);
+        let mut info = Info(PIDFD_INFO_EXIT, [0; 13], 0);
+        // SAFETY: the descriptor is open, and the request names the size of the structure.
+        let answer = unsafe { libc::ioctl(self.pidfd.as_ref()?.as_raw_fd(), PIDFD_GET_INFO as _, &mut info) };
+        (answer == 0 && info.0 & PIDFD_INFO_EXIT != 0).then_some(info.2)
     }
 
     /// Helps a dying process to free its memory (Linux 5.15). It blocks if the process is wedged.
@@ -108,7 +104,30 @@ pub fn send(proc: &Dir, process: &Process, signal: i32) -> Result<Delivery> {
     Ok(Handle::open(proc, process)?.map_or(Delivery::Gone, |handle| handle.send(signal)))
 }
 
+/// Waits until some of the processes are dead, and returns their places. A signal to this thread ends the wait.
+pub fn wait_for_any(proc: &Dir, handles: &[Handle], deadline: Instant) -> Result<Vec<usize>> {
+    let left = || deadline.saturating_duration_since(Instant::now());
+    let pidfds = handles.iter().map(|handle| Some(PollFd::new(handle.pidfd.as_ref()?, PollFlags::IN)));
+    if let Some(mut pidfds) = pidfds.collect::<Option<Vec<_>>>() {
+        let _ = poll(&mut pidfds, Some(&Timespec::try_from(left()).unwrap_or_default()));
+        return Ok((0..pidfds.len()).filter(|&at| !pidfds[at].revents().is_empty()).collect());
+    }
+    let mut pause = Duration::from_micros(100);
+    loop {
+        let mut dead = Vec::new();
+        for (at, handle) in handles.iter().enumerate() {
+            dead.extend((!handle.process.is_alive(proc)?).then_some(at));
+        }
+        if !dead.is_empty() || left().is_zero() {
+            return Ok(dead);
+        }
+        std::thread::sleep(pause.min(left()));
+        pause = (pause * 2).min(Duration::from_millis(10));
+    }
+}
+
 /// Waits until `process` is dead, and says whether it is.
 pub fn wait_for(proc: &Dir, process: &Process, deadline: Instant) -> Result<bool> {
-    Handle::open(proc, process)?.map_or(Ok(true), |handle| handle.wait(proc, deadline))
+    let Some(handle) = Handle::open(proc, process)? else { return Ok(true) };
+    Ok(!wait_for_any(proc, &[handle], deadline)?.is_empty())
 }

@@ -128,10 +128,10 @@ pub fn labels_of(proc: &Dir, pid: Pid) -> Result<(Option<u64>, Option<Tag>)> {
 pub struct Tag {
     /// The ladder that took the process in.
     pub ladder: u32,
-    /// The `stop` command has taken charge: supervisors must neither signal nor escalate.
-    pub held: bool,
-    /// The graceful signal and the pid that got it: this process, or the one that it was born from.
-    pub receipt: Option<(i32, Pid)>,
+    /// That ladder is, or took over from, a `stop` command.
+    pub by_stop: bool,
+    /// The graceful signal and the pid that got it: this process, or one that it was born from.
+    pub signal_sent: Option<(i32, Pid)>,
 }
 
 impl Tag {
@@ -139,24 +139,23 @@ impl Tag {
         let (signal, pid) = ((value >> 54 & 0x7f) as i32, (value >> 32 & 0x3f_ffff) as Pid);
         (LABELS.contains(&value) && signal <= 64).then_some(Self {
             ladder: value as u32,
-            held: value >> 61 & 1 == 1,
-            receipt: (signal != 0).then_some((signal, pid)),
+            by_stop: value >> 61 & 1 == 1,
+            signal_sent: (signal != 0).then_some((signal, pid)),
         })
     }
 
     pub fn encode(self) -> u64 {
-        let (signal, pid) = self.receipt.unwrap_or_default();
+        let (signal, pid) = self.signal_sent.unwrap_or_default();
         LABELS.start
-            | u64::from(self.held) << 61
+            | u64::from(self.by_stop) << 61
             | (signal as u64) << 54
             | (pid as u64) << 32
             | u64::from(self.ladder)
     }
 
-    /// This ladder's tag in place of the value `old`, whose hold and receipt are kept.
-    pub fn over(self, old: u64) -> Self {
-        let old = Self::decode(old).unwrap_or_default();
-        Self { ladder: self.ladder, held: self.held || old.held, receipt: self.receipt.or(old.receipt) }
+    /// What a running `stop` command carries itself, by which the tags of its ladder lead to it.
+    pub fn of_stop_command(ladder: u32) -> Self {
+        Self { ladder: !ladder, by_stop: true, signal_sent: None }
     }
 
     pub fn of(proc: &Dir, pid: Pid) -> Result<Option<Self>> {

@@ -71,6 +71,11 @@ impl Patterns {
         Ok(Self(groups))
     }
 
+    /// Matches what any of `all` does. The places that it gives mean nothing.
+    pub fn any_of<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
+        Self(all.into_iter().flat_map(|patterns| patterns.0.clone()).collect())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

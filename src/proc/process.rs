@@ -2,8 +2,8 @@
 
 use crate::error::Result;
 use crate::proc::handle;
-use crate::proc::procfs::{Dir, Pid};
-use crate::proc::stat::Stat;
+use crate::proc::procfs::{Dir, Pid, words};
+use crate::proc::stat::{Stat, number};
 use rustix::path::DecInt;
 use rustix::time::{ClockId, clock_gettime};
 use std::ops::Deref;
@@ -30,6 +30,33 @@ impl Deref for Process {
 
     fn deref(&self) -> &Stat {
         &self.stat
+    }
+}
+
+/// What the main thread of a process is blocked waiting for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Awaited {
+    /// No child, as far as can be told.
+    Nothing,
+    AnyChild,
+    Child(Pid),
+}
+
+impl Awaited {
+    /// Reads `/proc/PID/syscall`: the number of the call, and its arguments in hexadecimal.
+    pub fn parse(syscall: &[u8]) -> Self {
+        let mut fields = words(syscall);
+        let call = fields.next().and_then(number).map(|call| call as libc::c_long);
+        let mut arguments =
+            fields.filter_map(|it| u64::from_str_radix(str::from_utf8(it).ok()?.get(2..)?, 16).ok());
+        let pid = match call {
+            Some(libc::SYS_wait4) => arguments.next(),
+            Some(libc::SYS_waitid) => {
+                arguments.next().filter(|&kind| kind == u64::from(libc::P_PID)).and(arguments.next())
+            }
+            _ => return Self::Nothing,
+        };
+        pid.map(|pid| pid as Pid).filter(|&pid| pid > 0).map_or(Self::AnyChild, Self::Child)
     }
 }
 
@@ -161,6 +188,22 @@ impl Process {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
         let boot = now - since_boot.tv_sec as f64 - since_boot.tv_nsec as f64 / 1e9;
         ((boot + seconds(self.start)) * 100.0).round() / 100.0
+    }
+
+    /// `syscall` takes a debugger's rights, and `wchan` reads 0 on some kernels.
+    pub fn awaited(&self, proc: &Dir) -> Result<Awaited> {
+        let Some(dir) = self.dir(proc)? else { return Ok(Awaited::Nothing) };
+        Ok(match dir.read(c"syscall").ok().flatten() {
+            Some(syscall) => Awaited::parse(&syscall),
+            None if dir.read(c"wchan")?.is_some_and(|place| place == b"do_wait") => Awaited::AnyChild,
+            None => Awaited::Nothing,
+        })
+    }
+
+    /// How it ended, if the snapshot is of a zombie that the caller may ask.
+    pub fn status(&self) -> Option<i32> {
+        let caller = rustix::process::geteuid().as_raw();
+        self.exit_code.filter(|&code| self.is_dead() && (code != 0 || caller == 0 || caller == self.uid))
     }
 
     /// What each descriptor leads to, as `/proc` names it.

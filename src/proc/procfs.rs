@@ -101,14 +101,14 @@ impl Dir {
         &self.0
     }
 
-    /// Calls `found` with each numbered entry of a folder that `folder` opened, as it is listed.
-    pub fn each_number(&self, mut found: impl FnMut(i32)) -> Result<()> {
+    /// Calls `found` with the number and inode of each numbered entry of a folder that `folder` opened.
+    pub fn each_number(&self, mut found: impl FnMut(i32, u64)) -> Result<()> {
         let mut buffer = [MaybeUninit::uninit(); 8192];
         let mut entries = RawDir::new(&self.0, &mut buffer);
         while let Some(entry) = entries.next() {
             let Some(entry) = unless_gone(entry)? else { break };
             if let Some(number) = pid(entry.file_name().to_bytes()) {
-                found(number);
+                found(number, entry.ino());
             }
         }
         Ok(())
@@ -118,18 +118,12 @@ impl Dir {
     pub fn numbers(&self, path: &str) -> Result<Option<Vec<i32>>> {
         let Some(folder) = self.folder(path)? else { return Ok(None) };
         let mut numbers = Vec::new();
-        folder.each_number(|number| numbers.push(number))?;
+        folder.each_number(|number, _| numbers.push(number))?;
         Ok(Some(numbers))
     }
 }
 
 impl File {
-    /// At most `size` bytes, from one read.
-    pub fn read_at(&self, offset: u64, size: usize) -> Result<Option<Vec<u8>>> {
-        let mut text = vec![0; size];
-        Ok(unless_gone(rustix::io::pread(&self.0, &mut text, offset))?.map(|count| text[..count].to_vec()))
-    }
-
     /// Reads from the start, however often it is called.
     pub fn read(&self, until_empty_read: bool) -> Result<Option<Vec<u8>>> {
         let mut text = Vec::with_capacity(1000);

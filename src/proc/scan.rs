@@ -1,7 +1,7 @@
 //! Looks through all of the node's processes, reading only what the question needs.
 
 use crate::error::Result;
-use crate::proc::limits::mark_of;
+use crate::proc::limits::{Tag, mark_of};
 use crate::proc::pattern::Patterns;
 use crate::proc::process::{Identity, Process, group_of, session_of};
 use crate::proc::procfs::{Dir, Pid};
@@ -75,11 +75,17 @@ pub enum Among {
     These(Vec<Pid>),
 }
 
+/// The processes that earlier scans have looked at. A later holder of a pid has another inode.
+#[derive(Default)]
+pub struct Seen(HashSet<(Pid, u64)>);
+
 impl Among {
     /// Runs `work` on each, as `guarded` does, and identifies those on which it got stuck.
+    /// It passes over what has been `seen`, and adds the others to that.
     pub fn each<R: Send + 'static>(
         &self,
         blocks_on: Lock,
+        mut seen: Option<&mut Seen>,
         work: impl Fn(&Dir, Pid) -> Result<Option<R>> + Send + Sync + 'static,
     ) -> Result<Outcome<Process, R>> {
         let proc = Dir::checked_proc()?;
@@ -89,7 +95,14 @@ impl Among {
         };
         let list = |push: &mut dyn FnMut(Pid)| match self {
             Self::These(pids) => listing(pids.clone())(push),
-            _ => proc.folder(".")?.map_or(Ok(()), |all| all.each_number(push)),
+            _ => proc.folder(".")?.map_or(Ok(()), |all| {
+                all.each_number(|pid, inode| {
+                    // The kernel gives 1 where it could not make an inode.
+                    if seen.as_mut().is_none_or(|seen| seen.0.insert((pid, inode)) || inode == 1) {
+                        push(pid);
+                    }
+                })
+            }),
         };
         let work = move |proc: &Dir, &pid: &Pid| if owned(proc, pid) { work(proc, pid) } else { Ok(None) };
         let Outcome { done, mut stuck } = guarded(blocks_on, LIMIT, list, work)?;
@@ -99,15 +112,15 @@ impl Among {
 }
 
 /// The holders of `pids`, but for any that is stuck inside `execve`, where `stat` blocks.
-pub fn identify(pids: Vec<Pid>) -> Result<Vec<Process>> {
+fn identify(pids: Vec<Pid>) -> Result<Vec<Process>> {
     Ok(guarded_each(Lock::Exec, pids, |proc, &pid| Process::read(proc, pid))?.done)
 }
 
 /// The living processes that match, in pid order; with no pattern, all of them. A process whose
 /// command line cannot be read is returned whether it matches or not.
-pub fn scan(patterns: &Patterns, among: &Among) -> Result<Vec<Found>> {
+pub fn scan(patterns: &Patterns, among: &Among, seen: Option<&mut Seen>) -> Result<Vec<Found>> {
     let (patterns, lines) = (patterns.clone(), Cmdlines::default());
-    let outcome = among.each(Lock::Memory, move |proc, pid| examine(proc, pid, &patterns, &lines))?;
+    let outcome = among.each(Lock::Memory, seen, move |proc, pid| examine(proc, pid, &patterns, &lines))?;
     let mut found = outcome.done;
     found.extend(outcome.stuck.into_iter().map(|process| Found { process, cmdline: None }));
     found.sort_unstable_by_key(|found| found.process.pid);
@@ -129,6 +142,7 @@ pub enum Filter {
     Group(Pid),
     Session(Pid),
     Marked,
+    Tagged(Tag),
 }
 
 /// The living processes that pass `filter`, in pid order. It needs no thread.
@@ -138,6 +152,7 @@ pub fn select(filter: Filter) -> Result<Vec<Process>> {
         Ok(match filter {
             Filter::Group(id) => group_of(pid) == Some(id),
             Filter::Session(id) => session_of(pid) == Some(id),
+            Filter::Tagged(tag) => Tag::of(&proc, pid)? == Some(tag),
             Filter::Marked => mark_of(&proc, pid)?.is_some(),
         })
     };

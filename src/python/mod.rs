@@ -1,5 +1,6 @@
 //! The Python bindings. They convert, release the GIL, and hold no logic. `_native.pyi` documents them.
 
+mod facts;
 mod files;
 mod job;
 mod process;
@@ -48,16 +49,26 @@ fn duration(seconds: f64) -> Duration {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::files::{PySurvey, has_library, holders, remove, survey};
+    use super::facts::{
+        age_of, become_subreaper, children_of, clear_tag, descriptors_of, exe_of, handles, identity_of,
+        ignores, is_in_foreground, is_kernel_thread, is_wedged, mark_of, parent_of, send, set_mark,
+        status_of, stop_tag_of, streams_of, wait_for,
+    };
     #[pymodule_export]
-    use super::job::{PyRole, PyTree};
+    use super::files::{exists_within, has_library, holders, identify, remove, survey};
+    #[pymodule_export]
+    use super::job::{PyJob, PyMember};
     #[pymodule_export]
     use super::process::PyProcess;
     #[pymodule_export]
     use super::scan::{
-        PyPatterns, contents, descendants, in_group, in_session, lineage, load_cmdlines, marked,
-        recover_number, scan, variables,
+        PyPatterns, PySeen, contents, descendants, in_group, in_session, lineage, load_cmdlines, marked,
+        scan, variables,
     };
+    #[pymodule_export]
+    use crate::files::{Extent, holders::Use};
+    #[pymodule_export]
+    use crate::job::{Along, Fate, Group, Order, Origin, Role, Scope, Sender, Whom};
 
     #[pymodule_export]
     const FIRST_MARK: u64 = crate::proc::limits::LABELS.start;
@@ -65,6 +76,8 @@ mod _native {
     const LAST_MARK: u64 = crate::proc::limits::LABELS.end - 1;
     #[pymodule_export]
     const LARGEST_PID: i32 = crate::proc::procfs::LARGEST_PID;
+    #[pymodule_export]
+    const NO_ANSWER: &str = super::files::NO_ANSWER;
     #[pymodule_export]
     const SIGTERM: i32 = libc::SIGTERM;
     #[pymodule_export]

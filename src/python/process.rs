@@ -1,10 +1,8 @@
 //! The `Process` class.
 
 use super::scan::load_cmdlines;
-use super::{duration, text};
+use super::text;
 use crate::error::Result;
-use crate::job::Streams;
-use crate::proc::limits::{Slot, UNLIMITED, mark_on};
 use crate::proc::pattern::arguments;
 use crate::proc::process::{Process, is_hidden};
 use crate::proc::procfs::{Dir, LARGEST_PID, Pid};
@@ -12,10 +10,8 @@ use crate::proc::scan::Cmdline;
 use pyo3::exceptions::{PyPermissionError, PyProcessLookupError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PyTuple};
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::sync::OnceLock;
-use std::time::Instant;
 
 /// A snapshot of a process, and its identity: a stale one never stands for a stranger on its pid.
 #[pyclass(frozen, name = "Process", module = "reaper")]
@@ -47,7 +43,7 @@ impl PyProcess {
         Ok(this.get().cmdline.get().and_then(Option::as_deref))
     }
 
-    fn ask<T: Send>(
+    pub fn ask<T: Send>(
         &self,
         py: Python,
         question: impl FnOnce(&Dir, &Process) -> Result<T> + Send,
@@ -128,66 +124,8 @@ impl PyProcess {
         self.process.rss_pages * rustix::param::page_size() as u64
     }
 
-    #[getter]
-    fn _age(&self) -> f64 {
-        self.process.age()
-    }
-
-    #[getter]
-    fn _identity(&self) -> (Pid, u64) {
-        self.process.identity()
-    }
-
-    #[getter]
-    fn _kernel_thread(&self) -> bool {
-        self.process.kernel_thread
-    }
-
-    #[getter]
-    fn _wedged(this: &Bound<Self>) -> PyResult<bool> {
-        Ok(Self::raw_cmdline(this)?.is_none())
-    }
-
-    fn _handles(&self, signal: i32) -> bool {
-        self.process.handles(signal)
-    }
-
     fn is_alive(&self, py: Python) -> PyResult<bool> {
         self.ask(py, |proc, process| process.is_alive(proc))
-    }
-
-    fn _wait(&self, py: Python, seconds: f64) -> PyResult<bool> {
-        self.ask(py, |proc, process| {
-            crate::proc::handle::wait_for(proc, process, Instant::now() + duration(seconds))
-        })
-    }
-
-    fn _parent(&self, py: Python) -> PyResult<Option<Self>> {
-        Ok(self.ask(py, |proc, process| process.parent(proc))?.map(Self::from))
-    }
-
-    fn _exe(&self, py: Python) -> PyResult<Option<OsString>> {
-        self.ask(py, |proc, process| {
-            Ok(process.living_dir(proc)?.and_then(|dir| dir.link(c"exe")).map(|exe| text(&exe)))
-        })
-    }
-
-    fn _streams(&self, py: Python) -> PyResult<(Option<OsString>, Vec<OsString>)> {
-        let Streams { stdin, outputs } = self.ask(py, Streams::of)?;
-        Ok((stdin.map(|stdin| text(&stdin)), outputs.iter().flatten().map(|output| text(output)).collect()))
-    }
-
-    fn _descriptors(&self, py: Python) -> PyResult<HashMap<i32, OsString>> {
-        let descriptors = self.ask(py, |proc, process| process.descriptors(proc))?;
-        Ok(descriptors.into_iter().map(|(number, target)| (number, text(&target))).collect())
-    }
-
-    fn _mark(&self, py: Python) -> PyResult<Option<u64>> {
-        self.ask(py, mark_on)
-    }
-
-    fn _set_mark(&self, py: Python, mark: Option<u64>) -> PyResult<bool> {
-        self.ask(py, |proc, process| Slot::Mark.set(proc, process, mark.unwrap_or(UNLIMITED)))
     }
 
     fn __eq__(&self, other: &Self) -> bool {

@@ -5,10 +5,9 @@ use super::{all_bytes, text};
 use crate::error::Error;
 use crate::proc::pattern::Patterns;
 use crate::proc::procfs::{Dir, Pid};
-use crate::proc::scan::{Among, Filter, select};
+use crate::proc::scan::{Among, Filter, Seen, select};
 use pyo3::prelude::*;
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 
 #[pyclass(frozen, name = "Patterns", module = "reaper._native")]
 pub struct PyPatterns(pub Patterns);
@@ -20,17 +19,38 @@ impl PyPatterns {
         Ok(Self(py.detach(|| Patterns::new(&all_bytes(patterns)))?))
     }
 
-    #[pyo3(signature = (process, comm_only = false))]
-    fn matching(&self, process: &Bound<PyProcess>, comm_only: bool) -> PyResult<Vec<usize>> {
-        let cmdline = if comm_only || self.0.is_empty() { None } else { PyProcess::raw_cmdline(process)? };
+    fn matching(&self, process: &Bound<PyProcess>) -> PyResult<Vec<usize>> {
+        let cmdline = if self.0.is_empty() { None } else { PyProcess::raw_cmdline(process)? };
         Ok(self.0.matching(&process.get().process.comm, cmdline.unwrap_or_default()))
+    }
+
+    fn matching_comm(&self, process: &PyProcess) -> Vec<usize> {
+        self.0.matching(&process.process.comm, b"")
+    }
+}
+
+#[pyclass(name = "Seen", module = "reaper._native")]
+pub struct PySeen(Seen);
+
+#[pymethods]
+impl PySeen {
+    #[new]
+    fn new() -> Self {
+        Self(Seen::default())
     }
 }
 
 #[pyfunction]
-#[pyo3(signature = (patterns, uid = None))]
-pub fn scan(py: Python, patterns: &PyPatterns, uid: Option<u32>) -> PyResult<Vec<PyProcess>> {
-    let found = py.detach(|| crate::proc::scan::scan(&patterns.0, &uid.map_or(Among::All, Among::User)))?;
+#[pyo3(signature = (patterns = Vec::new(), uid = None, seen = None))]
+pub fn scan(
+    py: Python,
+    patterns: Vec<Bound<PyPatterns>>,
+    uid: Option<u32>,
+    seen: Option<&mut PySeen>,
+) -> PyResult<Vec<PyProcess>> {
+    let patterns = Patterns::any_of(patterns.iter().map(|each| &each.get().0));
+    let (among, seen) = (uid.map_or(Among::All, Among::User), seen.map(|seen| &mut seen.0));
+    let found = py.detach(|| crate::proc::scan::scan(&patterns, &among, seen))?;
     Ok(found
         .into_iter()
         .map(|found| PyProcess { process: found.process, cmdline: found.cmdline.into() })
@@ -103,11 +123,4 @@ pub fn variables(
         values.iter().map(|value| value.as_deref().map(text)).collect()
     };
     Ok(processes.iter().map(|process| found.get(&process.identity()).map(decode)).collect())
-}
-
-#[pyfunction]
-pub fn recover_number(py: Python, processes: Vec<Bound<PyProcess>>, name: OsString) -> PyResult<Values> {
-    let processes = unwrap(&processes);
-    let found = py.detach(|| crate::proc::environ::recover_number(processes.clone(), name.as_bytes()))?;
-    Ok(processes.iter().map(|process| found.get(&process.identity()).map(|value| text(value))).collect())
 }

@@ -3,7 +3,9 @@
 use crate::error::Result;
 use crate::proc::procfs::Dir;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Duration;
 
 pub const MOST_THREADS: usize = 8;
 
@@ -73,4 +75,15 @@ pub fn spread<T: Sync, R: Send>(
     // What failed may only have been short of the descriptors that the other threads held.
     let results = batches.into_iter().flat_map(|(_, results)| results).zip(items);
     results.map(|(result, item)| result.or_else(|_| work(proc, item))).collect()
+}
+
+/// Runs `work` on a thread that is left behind after `limit`, or in place where no thread can be had.
+/// No signal is handled on that thread, and `work` must capture no descriptor.
+pub fn within<R: Send + 'static>(limit: Duration, work: impl Fn() -> R + Send + Sync + 'static) -> Option<R> {
+    let (work, (sender, receiver)) = (Arc::new(work), mpsc::channel());
+    let theirs = Arc::clone(&work);
+    match thread::Builder::new().spawn(move || drop((go_private(), sender.send(theirs())))) {
+        Ok(thread) => receiver.recv_timeout(limit).ok().inspect(|_| drop(thread.join())),
+        Err(_) => Some(work()),
+    }
 }

@@ -1,0 +1,1 @@
+"""What every other package builds on: processes, deadlines, helper programs, paths, reports and the log."""

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import sys
 
+from .._native import SIGTERM
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
 
     from .._native import Process
-
-listener: Callable[[str, bool], None] | None = None
-"""The commands put this in the logger's place. It is given each message, and whether it is a warning."""
 
 
 def printable(text: str) -> str:
@@ -42,17 +41,32 @@ def count(number: int, noun: str) -> str:
 
 
 def info(message: str) -> None:
-    if listener:
-        listener(printable(message), False)
     # Nobody can be listening before logging has been imported, and importing it takes milliseconds.
-    elif logging := sys.modules.get("logging"):
+    if logging := sys.modules.get("logging"):
         logging.getLogger("reaper").info("%s", printable(message))
 
 
 def warn(message: str, error: BaseException | None = None) -> None:
-    if listener:
-        listener(printable(message), True)
-        return
     import logging
 
     logging.getLogger("reaper").warning("%s", printable(message), exc_info=error)
+
+
+def cause(error: Exception) -> str:
+    """An error as a person would put it."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
+def signal_name(number: int) -> str:
+    if number == SIGTERM:
+        return "SIGTERM"
+    import signal
+
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
+
+
+def ending(status: int) -> str:
+    """How a process ended, given its `returncode`."""
+    return f"exited with status {status}" if status >= 0 else f"was ended by {signal_name(-status)}"

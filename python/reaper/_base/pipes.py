@@ -14,11 +14,13 @@ def is_pipe(target: str) -> bool:
 
 
 class Pipes:
+    """The pipes between some processes, as they were when it was made."""
+
     def __init__(self, processes: Iterable[Process]) -> None:
         self._inputs: dict[Process, set[str]] = {}
         self._outputs: dict[Process, set[str]] = {}
         for process in processes:
-            stdin, outputs = process._streams()
+            stdin, outputs = _native.streams_of(process)
             self._inputs[process] = {stdin} if stdin and is_pipe(stdin) else set()
             self._outputs[process] = set(filter(is_pipe, outputs))
 

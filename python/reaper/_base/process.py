@@ -1,4 +1,4 @@
-"""Turns what callers name into `Process` identities."""
+"""Turns what callers and records name into `Process` identities, and finds their ancestors."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import sys
 
 from .. import _native
-from .._native import Process
+from .._native import Process, identity_of, parent_of
 from .deadline import is_readable
 from .log import label
 
@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     import asyncio.subprocess
     import multiprocessing.process
     import subprocess
-    from collections.abc import Collection, Iterator, Sequence
+    from collections.abc import Collection, Container, Iterable, Sequence
     from typing import Any, TypeAlias
 
+    Identity: TypeAlias = tuple[int, int]
+    """A pid, and the clock ticks from boot to the start of its process."""
     Target: TypeAlias = (
         int
         | Process
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
         | multiprocessing.process.BaseProcess
         | asyncio.subprocess.Process
     )
+
+_INITS = frozenset(("catatonit", "docker-init", "dumb-init", "init", "systemd", "tini"))
 
 
 def is_a(value: object, module: str, name: str) -> bool:
@@ -48,22 +52,77 @@ def lookup(pid: int) -> Process | None:
         return None
 
 
-def recall(identity: Sequence[int] | None) -> Process | None:
+def refreshed(process: Process) -> Process:
+    """A new snapshot of it, unless it has gone."""
+    fresh = lookup(process.pid)
+    return fresh if fresh and fresh == process else process
+
+
+def recall(identity: Identity | None) -> Process | None:
     """The process with a recorded identity, if it still holds its pid."""
     process = lookup(identity[0]) if identity else None
-    return process if process and identity and process._identity == tuple(identity) else None
+    if not (process and identity) or identity_of(process) == identity:
+        return process
+    # A start time is shifted by the time namespace of whoever reads it. The record may be from the process's.
+    shift = _clock_offset(process.pid) - _clock_offset(os.getpid())
+    return process if shift and abs(identity_of(process)[1] + shift - identity[1]) < 1 else None
 
 
-def is_running(identity: Sequence[int] | None) -> bool:
+def _clock_offset(pid: int) -> float:
+    """In clock ticks. Linux before 5.6 has no time namespaces."""
+    try:
+        with open(f"/proc/{pid}/timens_offsets") as offsets:
+            _, seconds, nanoseconds = offsets.readlines()[1].split()
+    except (OSError, IndexError):
+        return 0
+    return (int(seconds) + int(nanoseconds) / 1e9) * os.sysconf("SC_CLK_TCK")
+
+
+def is_running(identity: Identity | None) -> bool:
     process = recall(identity)
     return process is not None and process.is_alive()
 
 
-def ancestors(process: Process) -> Iterator[Process]:
-    """Parent first."""
-    while parent := process._parent():
-        yield parent
-        process = parent
+class ParentCache:
+    """Parents and ancestors, each read once. It is good for one look at the node."""
+
+    def __init__(self) -> None:
+        self._by_pid: dict[int, Process | None] = {0: None}
+
+    def parent(self, process: Process) -> Process | None:
+        if process.ppid not in self._by_pid:
+            self._by_pid[process.ppid] = parent_of(process)
+        return self._by_pid[process.ppid]
+
+    def with_ancestors(self, processes: Iterable[Process], without: Container[Process] = ()) -> list[Process]:
+        """Parents before children. A chain ends at the first process that is in `without`."""
+        ordered: dict[Process, None] = {}
+        for process in processes:
+            chain: dict[Process, None] = {}
+            link: Process | None = process
+            while link and link not in ordered and link not in without and link not in chain:
+                chain[link] = None
+                link = self.parent(link)
+            ordered.update(dict.fromkeys(reversed(chain)))
+        return list(ordered)
+
+    def under_init(self, processes: Sequence[Process]) -> list[Process]:
+        """Those whose parent is an init, which mostly means that the one that started them has died."""
+        ordinary = {each.pid for each in processes if each.pid != 1 and each.comm not in _INITS}
+        return [each for each in processes if each.ppid not in ordinary and self.is_under_init(each)]
+
+    def is_under_init(self, process: Process) -> bool:
+        return process.ppid == 1 or is_init(self.parent(process))
+
+
+def is_init(process: Process | None) -> bool:
+    """Whether it is a program whose job it is to adopt orphans."""
+    return process is not None and process.comm in _INITS
+
+
+def lineage_of(process: Process) -> list[Process]:
+    """Its ancestors from the top down, and last the process itself."""
+    return ParentCache().with_ancestors([process])
 
 
 def tops(processes: Collection[Process]) -> list[Process]:
@@ -104,7 +163,7 @@ def refuse_untouchable(processes: Sequence[Process]) -> None:
             what = "an ancestor of the caller"
         elif process.pid == 1:
             what = "the init process"
-        elif process._kernel_thread:
+        elif _native.is_kernel_thread(process):
             what = "a kernel thread"
         else:
             continue

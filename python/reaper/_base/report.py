@@ -33,7 +33,7 @@ class Report:
         self.graceful: list[Entry] = []
         """What ended before the forced step."""
         self.forced: list[Entry] = []
-        """What ended after SIGKILL or its `force` callback."""
+        """What was ended by SIGKILL, whoever sent it, by the guardian, or by its `force` callback."""
         self.abandoned: list[Entry] = []
         """What is still there, and why."""
         self.errors: list[Entry] = []

@@ -7,6 +7,7 @@ import os
 import sys
 from importlib import import_module
 
+from .._base.log import cause
 from .._native import VERSION
 from . import output
 from .parser import BAD_USAGE, INTERRUPTED, Parser
@@ -42,11 +43,10 @@ def _dispatch(words: list[str]) -> int:
     failure = getattr(command, "FAILURE", BAD_USAGE)
     parser = Parser(f"reaper {words[0]}", command.__doc__ or "", command.EXAMPLES, failure)
     command.describe(parser)
-    output.listen(warnings=True, steps=False)
     try:
         return int(command.perform(parser.read(words[1:])))
     except (ValueError, OSError) as error:
-        output.note(f"{parser.prog}: error: {output.cause(error)}")
+        output.note(f"{parser.prog}: error: {cause(error)}")
         return failure
     except KeyboardInterrupt:
         return INTERRUPTED

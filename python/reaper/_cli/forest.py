@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from .._base.log import printable
-from .._native import Process
+from .._native import Process, identity_of
 
 _DEEPEST_INDENT = 24
 _FEWEST_TO_FOLD = 3
@@ -28,7 +28,7 @@ def _children(processes: Sequence[Process]) -> tuple[list[Process], dict[int, li
     children: dict[int, list[Process]] = {}
     for process in processes:
         parent = by_pid.get(process.ppid)
-        if parent and parent._identity[1] <= process._identity[1]:
+        if parent and identity_of(parent)[1] <= identity_of(process)[1]:
             children.setdefault(process.ppid, []).append(process)
         else:
             tops.append(process)

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Iterable
 
-from .._base import log as _text
 from .._base.log import printable
 
 STDOUT, STDERR = 1, 2
@@ -42,20 +41,12 @@ def document(content: object) -> None:
     write(STDOUT, json.dumps(content) + "\n")
 
 
-def listen(*, warnings: bool, steps: bool) -> None:
-    """Chooses which of the library's messages reach standard error."""
+def show_steps() -> None:
+    """Has the library's log reach standard error from INFO on. Its warnings do so anyway."""
+    import logging
 
-    def listener(message: str, is_warning: bool) -> None:
-        if warnings if is_warning else steps:
-            note(f"reaper: {message}")
-
-    _text.listener = listener
-
-
-def cause(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return str(error)
+    logging.raiseExceptions = False
+    logging.basicConfig(level=logging.INFO, format="reaper: %(message)s")
 
 
 def clock(seconds: float) -> str:

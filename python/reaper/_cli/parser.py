@@ -5,15 +5,17 @@ from __future__ import annotations
 import argparse
 import re
 
+from .._base import settings
 from .._job.policy import signal_number
 from . import output
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import NoReturn
+    from typing import Any, NoReturn
 
 DONE, NOTHING_TO_DO, STILL_THERE, BAD_USAGE, INTERRUPTED = 0, 1, 2, 3, 130
 GRACE_HELP = "time from TERM to KILL"
+FOLDER_HELP = "default: $ARTIFACT_ROOT/run_state, else reaper in $XDG_STATE_HOME or ~/.local/state"
 PATTERN_HELP = "a regular expression for comm or command line"
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+) *([a-z]*)"
@@ -43,6 +45,10 @@ class Parser(argparse.ArgumentParser):
         )
         self._failure = failure
 
+    @property
+    def option_names(self) -> set[str]:
+        return {name for action in self._actions for name in action.option_strings}
+
     def read(self, words: list[str]) -> argparse.Namespace:
         """Options and other words may come in any order, except where the rest is a command."""
         takes_command = any(action.nargs == argparse.REMAINDER for action in self._actions)
@@ -65,10 +71,22 @@ def duration(text: str) -> float:
     return _scaled(text, _SECONDS, "a duration such as 90, 1.5s, 10m or 2h")
 
 
-def add_wait(group: argparse._ActionsContainer, option: str, default: float, what: str) -> None:
-    group.add_argument(
-        option, type=duration, default=default, metavar="D", help=f"{what} (default: {default}s)"
-    )
+def add_order(parser: argparse.ArgumentParser) -> None:
+    """The options that say who gets the graceful signal. `order_of` reads them."""
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--leader-first", action="store_true", help="signal the workers only once the leader has gone")
+    add("--all-at-once", action="store_true", help="signal every process together, as killpg does")
+    what = "a program that kills on a timer, and so is signalled after its children"
+    parser.add_argument("--launcher", action="append", default=[], metavar="PATTERN", help=what)
+
+
+def order_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    settings.load()  # A mistake there is told now, and not in the middle of a stop.
+    return {
+        "leader_first": arguments.leader_first,
+        "all_at_once": arguments.all_at_once,
+        "launchers": arguments.launcher,
+    }
 
 
 def size(text: str) -> int:

@@ -1,4 +1,4 @@
-"""Ends a run: one signal to all of it, then a wait until all of it has gone.
+"""Ends a run: signals the processes that save, and then the rest, each once.
 
 It sends no SIGKILL unless asked, because a checkpoint may be half written.
 Exit codes: 0 stopped or gone, 1 no pid file, 2 still running, 3 bad input."""
@@ -9,29 +9,41 @@ import argparse
 import os
 import sys
 
-from .._base.log import count
-from .._base.process import lookup, recall, tops
-from .._base.report import Entry, Report
-from .._job.ladder import Ladder
+from .._base.log import cause, count, ending
+from .._base.process import lookup, tops
+from .._base.report import Report
 from .._job.policy import KILL_WAIT, Policy
 from .._native import SIGTERM
-from .._runs.run_record import Run
-from .._runs.state import FOLDER_HELP, StateFiles
-from .._runs.target import Reach
+from .._runs.stop import Stopped, conclude, stop
+from .._runs.target import Target
 from . import output
-from .parser import DONE, INTERRUPTED, NOTHING_TO_DO, STILL_THERE, Parser, duration, path, signal
+from .parser import (
+    DONE,
+    FOLDER_HELP,
+    INTERRUPTED,
+    NOTHING_TO_DO,
+    STILL_THERE,
+    Parser,
+    add_order,
+    duration,
+    order_of,
+    path,
+    signal,
+)
 from .progress import Progress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._runs.state import StateFiles
 
 EXAMPLES = """
 reaper stop train        reads $ARTIFACT_ROOT/run_state/train.pid
 reaper stop train --grace 30s --force
-reaper stop --pid 4242 --leader-first
+reaper stop --pid 4242 --launcher my-launcher
 reaper stop --pid-file /run/trainer.pid --signal INT
 """
 _DEFAULT_GRACE = "600"
-_DOUBT = "in the recorded group, but that may not be the same group any more"
 _MOST_LISTED = 50
-_SUPERVISOR_TIME = 1.0
 
 
 def describe(parser: Parser) -> None:
@@ -44,7 +56,7 @@ def describe(parser: Parser) -> None:
     add("--grace", type=duration, metavar="D", help="how long to wait (default: $GRACE_SECONDS, else 10m)")
     add("--force", action="store_true", help="send SIGKILL to what is left after the grace")
     add("--signal", type=signal, default=SIGTERM, metavar="SIG", help="the graceful signal (default: TERM)")
-    add("--leader-first", action="store_true", help="signal the workers only once the leader has gone")
+    add_order(parser)
     add("--json", action="store_true", help="print one JSON document")
 
 
@@ -54,28 +66,39 @@ def perform(arguments: argparse.Namespace) -> int:
         kill_wait=KILL_WAIT,
         signal=arguments.signal,
         force=arguments.force,
-        leader_first=arguments.leader_first,
+        **order_of(arguments),
     )
     files, words = _target(arguments)
     run = files.read() if files else None
     if files and not run:
-        report, code, status, summary = (
-            Report(),
-            NOTHING_TO_DO,
-            "no pid file",
-            f"there is no {files.pid_path}",
-        )
-        summary += _hint(arguments.name or "")
+        stopped, code, status = Stopped(Report()), NOTHING_TO_DO, "no pid file"
+        summary = f"there is no {files.pid_path}{_hint(arguments.name or '')}"
     else:
-        reach = Reach.of_run(run) if run else Reach.of_pid(arguments.pid)
-        report, code = _climb(policy, reach)
+        target = (
+            Target.of_run(run, files.pids_of_other_runs) if files and run else Target.of_pid(arguments.pid)
+        )
+        progress = Progress()
+
+        def note(text: str) -> None:
+            progress.clear()
+            output.note(f"reaper stop: {text}")
+
+        try:
+            stopped = stop(target, policy, note, progress.show)
+        except OSError as error:  # Signals may have been sent, so this is no longer bad input.
+            note(f"error: {cause(error)}")
+            return STILL_THERE
+        finally:
+            progress.clear()
+        if files and run:
+            conclude(stopped, files, run, note)
+        code = DONE if not stopped.report.abandoned else INTERRUPTED if stopped.interrupted else STILL_THERE
         if code != DONE:
-            _list_survivors(report, reach, words, forced=policy.force and code != INTERRUPTED)
-        elif files and run:
-            _remove(files, run)
-        status, summary = _summarise(report, has_files=bool(files))
+            _list_survivors(stopped, words, forced=policy.force and code != INTERRUPTED)
+        status, summary = _summarise(stopped, has_files=bool(files))
     if arguments.json:
-        output.document({"status": status, **report.as_dict(), "ok": code == DONE})
+        outcome = {"ok": code == DONE, "exit_status": stopped.exit_status}
+        output.document({"status": status, **stopped.report.as_dict(), **outcome})
     subject = arguments.name or arguments.pid_file or f"pid {arguments.pid}"
     (output.say if code == DONE and not arguments.json else output.note)(f"{subject}: {summary}")
     return code
@@ -94,8 +117,10 @@ def _target(arguments: argparse.Namespace) -> tuple[StateFiles | None, list[str]
         raise ValueError("name one run: NAME, --pid or --pid-file")
     if arguments.pid is not None:
         return None, ["--pid", str(arguments.pid)]
+    from .._runs.state import StateFiles
+
     if arguments.pid_file:
-        files = StateFiles(arguments.pid_file, owns_env=False)
+        files = StateFiles(arguments.pid_file, by_name=False)
         return files, ["--pid-file", files.pid_path]
     if "/" in arguments.name:
         raise ValueError(f"{arguments.name!r} is not a run's name: for a file, use --pid-file")
@@ -109,68 +134,46 @@ def _hint(name: str) -> str:
     return f"; for a process, use --pid {name}" if name.isdecimal() else ""
 
 
-def _climb(policy: Policy, reach: Reach) -> tuple[Report, int]:
-    for note in reach.notes:
-        output.note(f"reaper stop: {note}")
-    output.listen(warnings=False, steps=False)  # Its one warning lists the survivors, as this command does.
-    members = reach.members(look_only=False)
-    progress = Progress(members)
-    ladder = Ladder(policy, members, interrupt_forces=False, progress=progress.show)
-    try:
-        report, code = ladder.run(), STILL_THERE
-    except KeyboardInterrupt:
-        if not ladder.report:
-            raise
-        report, code = ladder.report, INTERRUPTED
-    finally:
-        progress.clear()
-    # The tree, or the tag of an earlier `stop`, has vouched for those that turned out to be members.
-    doubtful = [each for each in reach.doubtful if not members.tree.includes(each._identity)]
-    reach.doubtful = [each for each in doubtful if each.is_alive()]
-    report.abandoned += [Entry(each.comm, each.pid, _DOUBT) for each in reach.doubtful]
-    return report, code if report.abandoned else DONE
-
-
-def _remove(files: StateFiles, run: Run) -> None:
-    if not run.before_this_boot and (supervisor := recall(run.supervisor)):
-        supervisor._wait(_SUPERVISOR_TIME)
-    try:
-        with files.locked():
-            files.remove()
-    except OSError as error:
-        output.note(f"reaper stop: the run has ended, but its state files stay: {output.cause(error)}")
-
-
-def _list_survivors(report: Report, reach: Reach, words: list[str], *, forced: bool) -> None:
-    import shlex
-
-    for entry in report.abandoned[:_MOST_LISTED]:
+def _list_survivors(stopped: Stopped, words: list[str], *, forced: bool) -> None:
+    """Lists them, and the commands that would go further."""
+    for entry in stopped.report.abandoned[:_MOST_LISTED]:
         output.note(f"  {entry}")
-    survivors = {entry.pid for entry in report.abandoned if entry.pid}
+    survivors = {entry.pid for entry in stopped.report.abandoned if entry.pid}
     targets = [words]
     if words[0] == "--pid" and int(words[1]) not in survivors:
         # Nothing leads from that pid to them any more.
-        remaining = tops(list(filter(None, map(lookup, survivors))))
-        targets = [["--pid", str(top.pid)] for top in remaining[:_MOST_LISTED]]
-    if reach.doubtful:
-        output.note("If they are the run's, stop them with:")
-        targets = [["--pid", str(reach.doubtful[0].pgid)]]
-    elif targets and not forced:
-        output.note("To kill them, run:")
-        targets = [[*target, "--force", "--grace", "0"] for target in targets]
-    else:
-        return
+        targets = [["--pid", str(top.pid)] for top in tops(list(filter(None, map(lookup, survivors))))]
+    if stopped.doubtful:
+        _suggest(
+            "If they are the run's, stop them with:",
+            [["--pid", str(top.pid)] for top in tops(stopped.doubtful)],
+        )
+    elif not forced:
+        if any(member.waits_for for member in stopped.waiting):
+            _suggest("To signal those that wait, run:", [[*target, "--all-at-once"] for target in targets])
+        _suggest("To kill them, run:", [[*target, "--force", "--grace", "0"] for target in targets])
+
+
+def _suggest(purpose: str, targets: list[list[str]]) -> None:
+    import shlex
+
     program = [sys.executable, "-m", "reaper"] if sys.argv[0].endswith("__main__.py") else [sys.argv[0]]
-    for target in targets:
+    for at, target in enumerate(targets[:_MOST_LISTED]):
+        if not at:
+            output.note(purpose)
         output.note(f"  {shlex.join([*program, 'stop', *target])}")
 
 
-def _summarise(report: Report, *, has_files: bool) -> tuple[str, str]:
+def _summarise(stopped: Stopped, *, has_files: bool) -> tuple[str, str]:
     """The status for JSON, and a line for people."""
+    report = stopped.report
+    outcome = "" if stopped.exit_status is None else f"; the command {ending(stopped.exit_status)}"
     if report.abandoned:
         kept = ", state files kept" if has_files else ""
-        return "still running", f"{count(len(report.abandoned), 'process')} still running{kept}"
+        return "still running", f"{count(len(report.abandoned), 'process')} still running{kept}{outcome}"
     if ended := len(report.graceful) + len(report.forced):
         killed = f", {len(report.forced)} by SIGKILL" if report.forced else ""
-        return "stopped", f"stopped {count(ended, 'process')} in {report.elapsed:.1f}s{killed}"
-    return "not running", "not running, stale state removed" if has_files else "not running"
+        for entry in [entry for entry in report.forced if entry.reason != "killed"][:_MOST_LISTED]:
+            output.note(f"  {entry}")
+        return "stopped", f"stopped {count(ended, 'process')} in {report.elapsed:.1f}s{killed}{outcome}"
+    return "not running", ("not running, stale state removed" if has_files else "not running") + outcome

@@ -11,7 +11,7 @@ from .. import _native
 from .._base.pipes import own_pipeline
 from .._base.process import caller, resolve
 from .._job.functions import descendants, find
-from .._job.job import Members
+from .._job.job import Job
 from .._native import Process
 from . import forest, output
 from .parser import DONE, NOTHING_TO_DO, PATTERN_HELP, Parser
@@ -52,11 +52,10 @@ def _select(patterns: list[str], pids: list[int]) -> list[Process]:
         roots += [each for root in roots for each in _stopped_with(root)]
         if matches := find(*patterns) if patterns else []:
             roots += set(matches) - own_pipeline()
-        members = Members(look_only=True)
-        members.add_roots(roots)
-        found = {*roots, *members.look()}
+        job = Job.of_processes(roots)
+        found = {*roots, *job.living()}
         # A kill would stop short of these, but they belong in the picture.
-        for process in (*members.spared, *found.intersection(_native.lineage())):
+        for process in (*job.spared, *found.intersection(_native.lineage())):
             found |= {process, *descendants(process)}
     processes = sorted(found - {caller()}, key=lambda process: process.pid)
     _native.load_cmdlines(processes)
@@ -64,10 +63,10 @@ def _select(patterns: list[str], pids: list[int]) -> list[Process]:
 
 
 def _stopped_with(process: Process) -> list[Process]:
-    from .._runs.target import Reach
+    from .._runs.target import Target
 
     try:
-        return Reach.of_pid(process.pid).roots
+        return Target.of_pid(process.pid).job().living()
     except ValueError:  # It is one that `stop` refuses.
         return []
 
@@ -84,7 +83,7 @@ def _draw(processes: list[Process]) -> None:
     lines = [screen.paint(output.BOLD, screen.cut(f"{'PID':>{digits}} S    AGE   MEM COMMAND"))]
     for branch, group in forest.rows(processes, fold=True, unicode=screen.unicode):
         first = group[0]
-        figures = f"{first.pid:>{digits}} {first.state} {output.clock(first._age):>6}"
+        figures = f"{first.pid:>{digits}} {first.state} {output.clock(_native.age_of(first)):>6}"
         figures += f" {_memory(sum(process.rss for process in group)):>5} "
         times = f"{len(group)}x " if len(group) > 1 else ""
         line = screen.cut(figures + branch + times + forest.title(first))

@@ -1,173 +1,221 @@
-"""Who belongs to a job. The core finds the candidates; this decides on those that may be special."""
+"""A job: which processes belong to it, and which are spared.
+
+Its members are its roots, their descendants, all of any session or group that one of those leads, and
+whatever carries one of its marks. The core finds them, and asks here about any that may be special.
+Looking at a job changes no process: only a `Ladder` tags and signals.
+"""
 
 from __future__ import annotations
 
 import os
-from time import monotonic
 
 from .. import _native
-from .._base.process import ancestors, caller, is_running, lookup
-from .._native import Process, Role
-from . import programs as _roles
+from .._base.deadline import Deadline
+from .._base.process import is_running, recall, refreshed
+from .._native import Along, Group, JobCore, Member, Origin, Process, Role, Scope, identity_of
+from . import programs
 from .marks import Marks
-from .sparing import Protection
+from .sparing import Protection, Reason, Sparing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+    from collections.abc import Iterable, Sequence
+    from typing import Protocol
 
-    Veto = Callable[[Sequence[Process]], Sequence[str | None]]
+    from .records import MarkRecord, ReaperRecord
+
+    class HasProcesses(Protocol):
+        """Something that a Reaper tracks."""
+
+        mark: int | None
+        root: Process | None
+
+        def roots(self) -> list[Process]: ...
 
 
-class Members:
-    """A job's processes. Name its roots and marks, then `refresh`.
+class Job:
+    """Make one with an `of_` method. `core` is for the ladder alone."""
 
-    `veto` gives a reason to spare, or None, for every process that is not a root. `owner` stands in
-    for the caller when a guardian acts for it. Unless `look_only`, members are tagged with the id `ladder`.
-    """
+    def __init__(self, sparing: Sparing | None = None) -> None:
+        self._sparing = sparing = sparing or Sparing()
+        self.core = JobCore(None if sparing.judges_all else programs.NOTABLE)
+        self.spared: dict[Process, Reason] = {}
+        self._marks = Marks(identity_of(sparing.owner))
+        self._roots: set[Process] = set()
+        self._guardians: set[Process] = set()
+        self._looked = False
+        self._fresh = Deadline(0)
+        for process in sparing.protection.processes:
+            self.core.exclude(process, Along.DESCENDANTS)
 
-    def __init__(
-        self,
-        protection: Protection | None = None,
-        *,
-        veto: Veto | None = None,
-        owner: Process | None = None,
-        look_only: bool = False,
-        ladder: int | None = None,
-        hold: bool = False,
-    ) -> None:
-        self._protection = protection = protection or Protection()
-        if ladder is None and not look_only:
-            ladder = int.from_bytes(os.urandom(4), "big")
-        self.tree = _native.Tree(None if veto or protection.patterns else _roles.NOTABLE, ladder, hold)
-        self.spared: dict[Process, str] = {}
-        self._veto = veto
-        self.owner = owner or caller()
-        self._marks = Marks(self.owner._identity)
-        self._guardians: dict[Process, tuple[int, int]] = {}
-        self._shelters: dict[int, Process | None] = {}
-        self._fresh_until = 0.0
-        self._explored = False
-        if owner:
-            self.tree.shield(owner)
-        for process in protection.processes:
-            self.tree.spare(process)
-        if forkserver := _roles.own_forkserver():
-            self.tree.spare(forkserver)
+    @classmethod
+    def of_processes(cls, roots: Sequence[Process], sparing: Sparing | None = None) -> Job:
+        """The trees of processes that the caller has named. Each is a member even if it is a service."""
+        job = cls(sparing)
+        job._add_roots(roots)
+        return job
 
-    def add_roots(self, roots: Sequence[Process], *, explicit: bool = True) -> None:
-        """An `explicit` root is an ordinary member even if it is a service or a tracker."""
-        if self._protection.patterns:
-            _native.load_cmdlines(roots)
+    @classmethod
+    def of_matches(cls, roots: Sequence[Process], sparing: Sparing) -> Job:
+        """The trees of processes that a sweep has selected. A resource tracker among them still goes last."""
+        job = cls(sparing)
         for root in roots:
-            if self._is_protected(root):
-                self._spare(root, "protected")
-                continue
-            role = _roles.wrapper_role(root) if explicit else self._role(root)
-            self._marks.users.add(root.uid)
-            self.tree.add(root, role, True)
+            job._add(root, _role_when_found(root), Origin.ROOT)
+        return job
 
-    def add_mark(self, mark: int, recorded_by: int | None = None) -> None:
-        """Another user's record is believed only about that user's processes."""
-        self._marks.ours.add(mark)
-        self.tree.add_mark(mark, None if recorded_by == os.geteuid() else recorded_by)
+    @classmethod
+    def of_run(cls, roots: Sequence[Process], groups: Iterable[int], mark: int | None) -> Job:
+        """What somebody else has started, and so may have left orphans that only a wider search finds."""
+        job = cls.of_processes(roots)
+        job.core.search(Scope.YOUNGER_TREES if roots else Scope.EVERYWHERE)
+        for pgid in groups:
+            job.core.claim_group(pgid)
+        if mark:
+            job._add_mark(mark, None, os.geteuid())
+        return job
 
-    def add_job(self, mark: int, root: Process | None, recorded_by: int | None = None) -> None:
-        """Adds a mark, unless it was issued for a process that is protected."""
-        if root and self._is_protected(root):
-            self._marks.disowned.add(mark)
-        else:
-            self.add_mark(mark, recorded_by)
+    @classmethod
+    def of_tracked(cls, tracked: Iterable[HasProcesses], protection: Protection | None = None) -> Job:
+        """The processes of things that the caller has spawned or tracks."""
+        job, roots = cls(Sparing(protection)), []
+        job.core.search(Scope.NEAR_CALLER)
+        for each in tracked:
+            roots += each.roots()
+            if each.mark:
+                job._add_mark(each.mark, each.root, os.geteuid())
+            if each.root and each.root.ppid != os.getpid() and not each.root.is_alive():
+                job.core.search(Scope.EVERYWHERE)  # It was not ours, so who adopted its orphans is not known.
+        job._add_roots(roots)
+        return job
 
-    def marks_around(self, process: Process) -> Iterable[int]:
-        return self._marks.chain(process._mark())
+    @classmethod
+    def of_records(
+        cls, reapers: Sequence[ReaperRecord], marks: Iterable[MarkRecord], sparing: Sparing
+    ) -> Job:
+        """What Reapers would have stopped under these of their marks. `sparing` holds their protection."""
+        job, roots = cls(sparing), []
+        # A guardian has the owner's ancestors for its own. Anybody else has lost the trail.
+        is_guardian = any(each.guardian and each.guardian[0] == os.getppid() for each in reapers)
+        job.core.search(Scope.NEAR_CALLER if is_guardian else Scope.EVERYWHERE)
+        for process in filter(None, (sparing.owner, *(recall(each.forkserver) for each in reapers))):
+            job.core.exclude(process, Along.ANCESTORS)
+        for record in marks:
+            root = recall(record.root)
+            job._marks.users.add(record.uid)
+            job._add_mark(record.mark, root, record.uid)
+            if root and record.uid in (root.uid, os.geteuid()):
+                roots.append(root)
+            if not record.spawned and not (root and root.is_alive()):
+                job.core.search(Scope.EVERYWHERE)
+        job._add_roots(roots)
+        return job
+
+    def look(self) -> bool:
+        """Looks for members, and says whether there are new ones, or may be."""
+        took, before = Deadline(0), len(self.core)
+        if self._looked:
+            self.core.rescan()
+        elif (forkserver := programs.own_forkserver()) and forkserver not in self._roots:
+            self.core.exclude(forkserver, Along.DESCENDANTS)
+        self._looked = True
+        self._sparing.forget()
+        while True:
+            undecided, met = self.core.explore()
+            claimed = self._marks.claim(met, self.core.includes)
+            if not undecided and not claimed:
+                break
+            for record in claimed:
+                self._add_mark(record.mark, None, record.uid)
+            self._decide(undecided)
+        self._fresh = Deadline(max(0.2, 20 * took.elapsed))  # Looking takes a twentieth of a long wait.
+        return len(self.core) > before or not self.core.settled
 
     @property
     def stale(self) -> bool:
-        return monotonic() > self._fresh_until or not self.tree.settled
+        """Whether it is time for another look."""
+        return not self._fresh.left or not self.core.settled
 
-    def refresh(self) -> bool:
-        """Looks for members, and says whether there are new ones, or may be."""
-        began, before = monotonic(), len(self.tree)
-        if self._explored:
-            self.tree.rescan()
-        self._explored = True
-        self._shelters.clear()
-        while True:
-            while undecided := self.tree.explore():
-                self._decide(undecided)
-            claimed = self._marks.claim(self.tree.take_new_marks(), self.tree.includes)
-            if not claimed:
-                break
-            for mark, uid in claimed:
-                self.add_mark(mark, uid)
-        now = monotonic()
-        self._fresh_until = now + max(0.2, 20 * (now - began))  # Looking takes a twentieth of a long wait.
-        return len(self.tree) > before or not self.tree.settled
+    def living(self) -> list[Process]:
+        """Looks, and returns the members that are alive now."""
+        self.look()
+        return [member.process for member in self.members() if member.alive]
 
-    def look(self) -> list[Process]:
-        """The members that are alive now."""
-        self.refresh()
-        return self.tree.living()
+    def members(self) -> list[Member]:
+        """All that the looks so far have found, and whether each is alive now."""
+        return self.core.members()
+
+    def wait(self, seconds: float) -> bool:
+        """Waits for all but the trackers and guardians to end by themselves, and says whether they have."""
+        if self.stale:
+            self.look()
+        return self.core.wait(Group.WORKERS, seconds) and not self.look()
+
+    def marks_in_use(self) -> set[int] | None:
+        """The marks that living members carry or lie within, or None if that cannot be told."""
+        self.look()
+        marks = {member.mark for member in self.members() if member.alive}
+        if None in marks or not self.core.settled:
+            return None
+        return {outer for mark in marks for outer in self._marks.chain(mark)}
+
+    def includes(self, process: Process) -> bool:
+        """Whether it is or was a member."""
+        return self.core.includes(identity_of(process))
+
+    def has_mark(self, mark: int | None) -> bool:
+        return mark in self._marks.ours
+
+    def record_of(self, mark: int | None) -> MarkRecord | None:
+        """The record of one of the job's marks."""
+        return self._marks.record(mark) if mark and self.has_mark(mark) else None
 
     def spare_guardians_on_duty(self) -> None:
-        for guardian, owner in self._guardians.items():
-            if is_running(owner):
-                self._spare(guardian, "the guardian of a running program")
+        """A guardian that was found by a mark may serve a program that is no member, or that has survived."""
+        for guardian in self._guardians:
+            if is_running(programs.guarded_owner(guardian)):
+                self._spare(guardian, Reason("the guardian of a running program"))
 
-    def _decide(self, processes: Sequence[Process]) -> None:
-        _native.load_cmdlines(processes)
-        vetoes = self._veto(processes) if self._veto else [None] * len(processes)
-        for process, veto in zip(processes, vetoes, strict=True):
-            if reason := veto or self._reason_to_spare(process):
-                self._spare(process, reason)
+    def _add_roots(self, roots: Sequence[Process]) -> None:
+        roots = list(map(refreshed, roots))  # A shell may have become its command since.
+        protected = self._sparing.of_roots(roots)
+        for root in roots:
+            if root in protected:
+                self._spare(root, protected[root])
             else:
-                self.tree.add(process, self._role(process), False)
+                role = programs.role_of(root)
+                self._add(
+                    root, Role.ORDINARY if role == Role.CLEANER and root.comm != "srun" else role, Origin.ROOT
+                )
 
-    def _spare(self, process: Process, reason: str) -> None:
+    def _add_mark(self, mark: int, root: Process | None, recorded_by: int) -> None:
+        """A mark that was issued for a protected process is left out, and with it that process's daemons."""
+        if root and self._sparing.of_roots([root]):
+            self._marks.protected.add(mark)
+        else:
+            self._marks.ours.add(mark)
+            self.core.claim_mark(mark, None if recorded_by == os.geteuid() else recorded_by)
+
+    def _decide(self, found: Sequence[Process]) -> None:
+        _native.load_cmdlines(found)
+        spared = self._sparing.of_found(found, self) if found else {}
+        for process in found:
+            if process in spared:
+                self._spare(process, spared[process])
+            else:
+                self._add(process, _role_when_found(process), Origin.FOUND)
+
+    def _add(self, process: Process, role: Role, origin: Origin) -> None:
+        if origin == Origin.ROOT:
+            self._roots.add(process)
+            self._marks.users.add(process.uid)
+        if role == Role.CLEANER and process.comm == programs.GUARDIAN:
+            self._guardians.add(process)
+        self.core.add(process, role, origin)
+
+    def _spare(self, process: Process, reason: Reason) -> None:
         self.spared[process] = reason
-        self.tree.spare(process)
+        self.core.exclude(process, Along.DESCENDANTS)
 
-    def _role(self, process: Process) -> Role:
-        if owner := _roles.guarded_owner(process):
-            self._guardians[process] = owner
-        if owner or _roles.is_tracker(process):
-            return Role.LAST
-        return _roles.wrapper_role(process)
 
-    def _reason_to_spare(self, process: Process) -> str | None:
-        if self._protection.covers(process):
-            return "protected"
-        if _roles.is_tracker_of(self.owner, process):
-            return "the caller's resource tracker"
-        if self._shelter_of(process.sid):
-            parent = process._parent()
-            if not (parent and self.tree.includes(parent._identity)):
-                return "started under a process that is spared"
-        return _roles.service(process)
-
-    def _outside_lineage(self, process: Process) -> list[Process]:
-        """A process and its ancestors, short of those that it shares with the caller."""
-        shared = {self.owner, *ancestors(self.owner)}
-        return [each for each in (process, *ancestors(process)) if each not in shared]
-
-    def _is_protected(self, root: Process) -> bool:
-        protection = self._protection
-        wanted = protection.processes or protection.patterns
-        return bool(wanted) and any(map(protection.covers, self._outside_lineage(root)))
-
-    def _shelter_of(self, session: int) -> Process | None:
-        """The service or protected process, itself born in this job, that a session was started under."""
-        if session not in self._shelters:
-            leader = lookup(session) if session != self.owner.sid else None
-            outside = leader and not self.tree.includes(leader._identity)
-            chain = self._outside_lineage(leader) if leader and outside else []
-            self._shelters[session] = next(filter(self._gives_shelter, chain), None)
-        return self._shelters[session]
-
-    def _gives_shelter(self, process: Process) -> bool:
-        if process in self.spared or process in self._protection.processes:
-            return True
-        special = _roles.service(process) or self._protection.covers(process)
-        marked = special and process._mark() in self._marks.ours
-        return bool(marked) and not self.tree.includes(process._identity)
+def _role_when_found(process: Process) -> Role:
+    return Role.CLEANER if programs.is_tracker(process) else programs.role_of(process)

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from .._native import SIGTERM
+from .._base.process import one_or_many
+from .._native import SIGTERM, Patterns
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
 
 GRACE = KILL_WAIT = 30
 """The defaults, in seconds, for a job of the caller's own."""
 
 
 class Policy:
+    """How long a ladder waits, what it sends, and to whom. Records store its attributes by name."""
+
     def __init__(
         self,
         *,
@@ -18,6 +26,8 @@ class Policy:
         signal: int | str = SIGTERM,
         force: bool = True,
         leader_first: bool = False,
+        all_at_once: bool = False,
+        launchers: Iterable[str] | str = (),
     ) -> None:
         self.grace = seconds("grace", grace)
         self.kill_wait = seconds("kill_wait", kill_wait)
@@ -25,6 +35,22 @@ class Policy:
         self.signal = signal_number(signal)
         self.force = bool(force)
         self.leader_first = bool(leader_first)
+        self.all_at_once = bool(all_at_once)
+        if leader_first and all_at_once:
+            raise ValueError("choose leader_first or all_at_once, not both")
+        self.launchers = tuple(one_or_many(launchers))
+        if not all(isinstance(pattern, str) for pattern in self.launchers):
+            raise TypeError(f"launchers takes patterns, not {launchers!r}")
+        Patterns(self.launchers)
+
+    def replace(self, **changes: Any) -> Policy:
+        """A copy with other settings. Choosing an order drops the one that was chosen before."""
+        for name in changes.keys() - vars(self):
+            raise TypeError(f"{name} is not a setting of the ladder: choose from {', '.join(vars(self))}")
+        settings = vars(self).copy()
+        if changes.get("leader_first") or changes.get("all_at_once"):
+            settings.update(leader_first=False, all_at_once=False)
+        return Policy(**settings | changes)
 
 
 def seconds(name: str, value: float) -> float:
@@ -47,11 +73,3 @@ def signal_number(value: int | str) -> int:
     if not 0 < number < signal.NSIG:
         raise ValueError(f"{value!r} is not a signal: try TERM, INT or 15")
     return int(number)
-
-
-def signal_name(number: int) -> str:
-    if number == SIGTERM:
-        return "SIGTERM"
-    import signal
-
-    return next((known.name for known in signal.Signals if known == number), f"signal {number}")

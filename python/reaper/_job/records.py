@@ -1,7 +1,8 @@
-"""The small private files that say what a mark means. docs/formats.md gives their format.
+"""Records: what a Reaper has written down, so that its work can be finished without it.
 
-There is one for each Reaper and one for each mark. They are only ever appended to, so a reader
-never sees half an update, whenever the writer is killed.
+There is one for each Reaper and one for each mark. docs/formats.md gives their format. Each is a file
+of the user's own, and the guardian keeps a copy in memory. A file is only appended to or replaced
+whole, so a reader never sees half an update, whenever the writer is killed.
 """
 
 from __future__ import annotations
@@ -9,26 +10,145 @@ from __future__ import annotations
 import os
 import stat
 
-from .._native import LAST_MARK
+from .._native import LAST_MARK, Patterns
+from .policy import Policy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
     from typing import Any, TypeAlias
 
-    Record: TypeAlias = dict[str, Any]
+    from .._base.paths import PathIdentity
+    from .._base.process import Identity
+
+    Fields: TypeAlias = dict[str, Any]
+    """A record's keys and values, as JSON has them."""
 
 VERSION = 1
 _HOMES = ("/tmp", "/dev/shm")  # The second serves where the first is read-only, full or squatted.
 _PREFIX = ".reaper-"
-_GROWING = ("paths", "protected", "patterns")
-_OPTIONAL_PROCESSES = ("root", "guardian", "forkserver")
-_LARGEST = 16 << 20
+_GROWING = ("paths", "identities", "protected", "patterns")
+_LARGEST = 64 << 20
+
+
+class MarkRecord:
+    """What a mark stands for. Making one from unsound fields raises an error of `UNSOUND`."""
+
+    def __init__(self, mark: int, uid: int, fields: Fields) -> None:
+        self.mark = mark
+        self.uid = uid
+        """Whose record it is. It is believed only about that user's processes."""
+        self.owner = _identity(fields["owner"])
+        self.reaper = str(fields.get("reaper"))
+        self.enclosing: int | None = fields.get("enclosing")
+        self.root = _optional_identity(fields.get("root"))
+        """The process that it was issued for."""
+        self.spawned = fields.get("spawned") is True
+        """The job descends from the owner, so its orphans go to the owner's ancestors."""
+        self.multiplexers = _texts(fields["multiplexers"]) if "multiplexers" in fields else None
+        """The values of TMUX and STY that the job began with, if they are known."""
+        if not isinstance(self.enclosing, int | None) or not 0 <= mark <= LAST_MARK:
+            raise ValueError("not a mark")
+
+
+class ReaperRecord:
+    """What a Reaper would do at its shutdown. Making one from unsound fields raises an error of `UNSOUND`."""
+
+    def __init__(self, reaper: str, uid: int, fields: Fields) -> None:
+        self.id = reaper
+        self.uid = uid
+        self.owner = _identity(fields["owner"])
+        self.guardian = _optional_identity(fields.get("guardian"))
+        self.forkserver = _optional_identity(fields.get("forkserver"))
+        """The owner's. It carries a mark for its later workers to inherit, but is not to be stopped."""
+        self.policy = Policy(**fields["policy"])
+        self.protected = list(map(_identity, fields["protected"]))
+        self.patterns = _texts(fields["patterns"])
+        Patterns(self.patterns)
+        self.paths: dict[str, PathIdentity | None] = dict.fromkeys(_texts(fields["paths"]))
+        """Those to remove, each with its identity if it has been seen to exist."""
+        for path, device, inode, generation in fields["identities"]:
+            if path in self.paths:
+                self.paths[path] = (device, inode, generation)
+        self.closing = fields.get("closing") is True
+        """It has come to the removal of its paths, and no longer keeps others from removing them."""
+        self.marks: list[MarkRecord] = []
+        self.last_written = 0.0
+        """The latest time at which its files show the owner alive."""
+
+
+UNSOUND = (ValueError, TypeError, AttributeError, KeyError, OverflowError, RecursionError)
+
+
+def _identity(value: Any) -> Identity:
+    pid, start = value
+    if type(pid) is not int or type(start) is not int or not (0 <= pid < 1 << 31 and 0 <= start < 1 << 64):
+        raise ValueError("not a process")
+    return pid, start
+
+
+def _optional_identity(value: Any) -> Identity | None:
+    return None if value is None else _identity(value)
+
+
+def _texts(value: Any) -> list[str]:
+    if not isinstance(value, list) or b"\0" in os.fsencode("".join(value)):
+        raise ValueError("not a list of texts")
+    return value
+
+
+def line(fields: Fields) -> bytes:
+    import json
+
+    return json.dumps(fields).encode() + b"\n"
+
+
+def _merge(text: bytes) -> Fields:
+    """What the lines say together. What follows the last newline is still being written."""
+    import json
+
+    merged: Fields = {name: [] for name in _GROWING}
+    for fields in json.loads(b"[%b]" % b",".join(text.split(b"\n")[:-1])):
+        for name, value in fields.items():
+            if name in _GROWING and isinstance(value, list):
+                merged[name] += value
+            else:
+                merged[name] = value
+    if merged.get("version") != VERSION:
+        raise ValueError("not of a known version")
+    return merged
+
+
+def assemble(texts: Mapping[str, bytes], uid: int) -> tuple[list[ReaperRecord], list[str]]:
+    """Takes records by name. Returns the Reapers of this PID namespace, and the names of damaged records."""
+    reapers, marks, damaged, here = {}, [], [], place()
+    for name, text in texts.items():
+        kind, _, number = name.partition("-")
+        try:
+            if kind == "mark" and b"\n" in text:
+                marks.append(MarkRecord(int(number), uid, _merge(text)))
+            elif kind == "reaper" and b"\n" in text and (fields := _merge(text))["place"] == here:
+                reapers[number] = ReaperRecord(number, uid, fields)
+        except UNSOUND:
+            damaged.append(name)
+    for mark in marks:
+        if mark.reaper in reapers:
+            reapers[mark.reaper].marks.append(mark)
+    return list(reapers.values()), damaged
 
 
 def place() -> list[str]:
     """The boot and the PID namespace, outside which a recorded identity means nothing."""
     with open("/proc/sys/kernel/random/boot_id") as boot:
         return [boot.read().strip(), os.readlink("/proc/self/ns/pid")]
+
+
+def mark_name(mark: int) -> str:
+    return f"mark-{mark}"
+
+
+def reaper_name(reaper: str) -> str:
+    return f"reaper-{reaper}"
 
 
 def _is_private(folder: str, uid: int) -> bool:
@@ -39,7 +159,7 @@ def _is_private(folder: str, uid: int) -> bool:
     return stat.S_ISDIR(status.st_mode) and status.st_uid == uid and not status.st_mode & 0o022
 
 
-def folders(uid: int) -> list[str]:
+def _folders(uid: int) -> list[str]:
     return [folder for home in _HOMES if _is_private(folder := f"{home}/{_PREFIX}{uid}", uid)]
 
 
@@ -50,10 +170,9 @@ def users() -> set[int]:
     return {int(uid) for uid in uids if uid.isdecimal()}
 
 
-def create(name: str, fields: Record) -> str:
-    """Returns the path of the new record."""
-    uid = os.geteuid()
-    problem = OSError()
+def write(name: str, text: bytes, *, replace: bool = False) -> str:
+    """Makes a record of the caller's, and returns its path."""
+    uid, problem = os.geteuid(), OSError()
     for home in _HOMES:
         folder = f"{home}/{_PREFIX}{uid}"
         try:
@@ -61,84 +180,65 @@ def create(name: str, fields: Record) -> str:
                 os.makedirs(folder, 0o700, exist_ok=True)
             if not _is_private(folder, uid):
                 raise PermissionError(f"{folder} is not a private folder of user {uid}")
-            append(f"{folder}/{name}", {"version": VERSION, **fields}, os.O_CREAT | os.O_EXCL)
-            return f"{folder}/{name}"
+            path = f"{folder}/{name}"
+            append(f"{folder}/draft-{name}" if replace else path, text, os.O_CREAT | os.O_TRUNC)
+            if replace:
+                os.replace(f"{folder}/draft-{name}", path)
+            return path
         except OSError as error:
             problem = error
     raise problem
 
 
-def append(path: str, fields: Record, flags: int = 0) -> None:
-    import json
-
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | flags, 0o600)
-    with open(descriptor, "wb") as file:
-        file.write(json.dumps(fields).encode() + b"\n")
+def append(path: str, text: bytes, flags: int = 0) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | flags, 0o600), "wb") as file:
+        file.write(text)
 
 
-def delete(path: str) -> None:
-    try:
-        os.unlink(path)
-    except OSError:
-        pass
+def delete(names: Iterable[str], uid: int) -> None:
+    folders = _folders(uid)
+    for path in (f"{folder}/{name}" for name in names for folder in folders):
+        try:
+            os.unlink(path)
+        except OSError:
+            pass
 
 
-def parse(text: bytes) -> Record | None:
-    """None unless it is a sound record of a version that this release knows."""
-    import json
-
-    record: Record = {"policy": {}} | {name: [] for name in _GROWING}
-    try:
-        for line in text.split(b"\n")[:-1]:  # What follows the last newline is still being written.
-            for name, value in json.loads(line).items():
-                record[name] = record[name] + value if name in _GROWING else value
-        optional = [record[name] for name in _OPTIONAL_PROCESSES if record.get(name) is not None]
-        identities = [record["owner"], *record["protected"], *optional]
-        sound = all(type(pid) is type(start) is int and start >= 0 for pid, start in identities)
-    except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
-        return None
-    texts = record["paths"] + record["patterns"]
-    sound = sound and all(isinstance(text, str) and "\0" not in text for text in texts)
-    sound = sound and isinstance(record.get("enclosing"), int | None) and isinstance(record["policy"], dict)
-    return record if sound and record.get("version") == VERSION else None
+def delete_reaper(record: ReaperRecord) -> None:
+    delete([*(mark_name(each.mark) for each in record.marks), reaper_name(record.id)], record.uid)
 
 
-def _load(path: str, uid: int) -> Record | None:
+def _read(path: str) -> tuple[bytes, float]:
+    """Its text, which is empty if it cannot be read, and when it was written."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            record = parse(file.read(_LARGEST) or b"")
+            status = os.fstat(file.fileno())
+            return file.read(min(status.st_size, _LARGEST)) or b"", status.st_mtime
     except OSError:
-        return None
-    return record and {**record, "path": path, "uid": uid}
+        return b"", 0
 
 
-def mark_name(mark: int) -> str:
-    return f"mark-{mark}"
+def load_mark(mark: int, uid: int) -> MarkRecord | None:
+    for folder in _folders(uid):
+        try:
+            return MarkRecord(mark, uid, _merge(_read(f"{folder}/{mark_name(mark)}")[0]))
+        except UNSOUND:
+            pass
+    return None
 
 
-def load_mark(mark: int, uid: int) -> Record | None:
-    records = (_load(f"{folder}/{mark_name(mark)}", uid) for folder in folders(uid))
-    return next(filter(None, records), None)
-
-
-def load_reapers(uid: int) -> list[Record]:
-    """A user's Reapers in this PID namespace, each with the records of its marks under "marks"."""
-    reapers, marks = {}, {}
-    for folder in folders(uid):
-        for name in os.listdir(folder) if os.access(folder, os.R_OK, effective_ids=True) else ():
-            kind, _, number = name.partition("-")
-            record = _load(f"{folder}/{name}", uid)
-            if record and kind == "reaper":
-                reapers[number] = {**record, "id": number, "marks": {}}
-            elif record and kind == "mark" and number.isdecimal() and int(number) <= LAST_MARK:
-                marks[int(number)] = record
-    for mark, record in marks.items():
-        if reaper := reapers.get(str(record.get("reaper"))):
-            reaper["marks"][mark] = record
-    here = place()
-    return [reaper for reaper in reapers.values() if reaper.get("place") == here]
-
-
-def delete_reaper(reaper: Record) -> None:
-    for record in (*reaper["marks"].values(), reaper):
-        delete(record["path"])
+def load_reapers(uid: int, kind: str = "") -> tuple[list[ReaperRecord], list[str]]:
+    """`assemble`s a user's files, or only those whose names start with `kind`."""
+    texts, written = {}, {}
+    for folder in _folders(uid):
+        try:
+            names = [name for name in os.listdir(folder) if name.startswith(kind)]
+        except OSError:
+            continue
+        for name in names:
+            texts[name], written[name] = _read(f"{folder}/{name}")
+    reapers, damaged = assemble(texts, uid) if texts else ([], [])
+    for record in reapers:
+        names = [reaper_name(record.id), *(mark_name(each.mark) for each in record.marks)]
+        record.last_written = max(written.get(name, 0) for name in names)
+    return reapers, damaged

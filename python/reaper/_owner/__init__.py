@@ -1,0 +1,1 @@
+"""`Reaper`, and all that the process which owns one does on its behalf. Start with `reaper`."""

@@ -1,76 +1,136 @@
-"""`children=True`: the owner carries a mark itself, so that whatever it starts inherits it."""
+"""`children=True`: the owner carries a mark itself, so that whatever it starts inherits it.
+
+Such Reapers nest. The owner carries the mark of the newest that is open, inside those of the others.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
+from _thread import RLock
 
 from .._base.process import caller, resolve
-from .._job.functions import descendants
-from .._job.programs import is_tracker, own_forkserver, service
-from .._native import Process
-from .issuer import Custody, own_mark
-from .tracked import Work, wrap
+from .._job import programs
+from .._job.job import Job
+from .._native import Process, children_of, mark_of, set_mark
+from .issuer import MarkIssuer, relabel
+from .tracked import Tracked
+from .wrap import wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_open_in: dict[int, AllChildren] = {}
+_open: list[AllChildren] = []
+"""The oldest first."""
+_lock = RLock()
 
 
-def _started_by_multiprocessing() -> list[Any]:
+def _forget_after_fork() -> None:
+    global _lock
+    _open.clear()
+    _lock = RLock()
+
+
+os.register_at_fork(after_in_child=_forget_after_fork)
+
+
+def mark_around(serial: int) -> int | None:
+    """The mark around what the Reaper of this `serial` spawns. One that was made later does not cover that."""
+    newer = [each for each in _open if each.serial > serial]
+    return newer[0].outer_mark if newer else mark_of(caller())
+
+
+def _started_by_libraries() -> list[Any]:
     """A forkserver starts processes for this one, and a pool replaces those that end."""
     if "multiprocessing.process" not in sys.modules:
         return []
-    from .pools import open_process_pools
+    from .pools import started_by_libraries
 
-    return [*sys.modules["multiprocessing.process"]._children.copy(), *open_process_pools()]
+    return started_by_libraries()
 
 
-class AllChildren(Work):
-    def __init__(self) -> None:
+class AllChildren(Tracked):
+    """Every process that the owner starts while this is open."""
+
+    def __init__(self, serial: int, *, after_fork: bool) -> None:
+        import threading
+
         super().__init__(None)
-        if _open_in.setdefault(os.getpid(), self) is not self:
-            raise RuntimeError("a Reaper with children=True is already open in this process")
-        self._older = _started_by_multiprocessing()
-        self._own_mark = own_mark()
+        self.serial = serial
+        self.outer_mark: int | None = None
+        self._after_fork = after_fork
+        self._thread = threading.current_thread()
+        self._older = [] if after_fork else _started_by_libraries()
         self._older_children: set[Process] | None = None
         """Only where the mark was refused."""
 
-    def take_custody(self, custody: Callable[[], Custody]) -> None:
-        self.mark = custody().issue(self._own_mark)
-        if not caller()._set_mark(self.mark):
-            custody().note_refusal()
-            self._older_children = set(self._children())
-        if forkserver := own_forkserver():
-            custody().note_forkserver(forkserver)
-            forkserver._set_mark(self.mark)
+    def take_marks(self, issuer: Callable[[], MarkIssuer]) -> None:
+        import threading
 
-    def _children(self) -> list[Process]:
-        return [process for process in descendants(os.getpid()) if process.ppid == os.getpid()]
+        with _lock:
+            threads = {each._thread for each in _open} - {self._thread, threading.main_thread()}
+            if busy := next((thread for thread in threads if thread.is_alive()), None):
+                raise RuntimeError(
+                    f"thread {busy.name} has a Reaper with children=True open, and a process's children cannot "
+                    "be told apart by thread: give each trial's Reaper its processes with spawn or track"
+                )
+            self.outer_mark = mark_of(caller())
+            self.mark = issuer().issue(self.outer_mark, os.environ)
+            _open.append(self)
+            if not set_mark(caller(), self.mark):
+                issuer().note_refusal()
+                self._older_children = set(children_of(caller()))
+        if self._after_fork:  # All that a forked copy's process has started is newer than the original.
+            relabel(Job.of_processes(self._children(self.outer_mark)), self.outer_mark, self.mark)
+        elif forkserver := programs.own_forkserver():
+            issuer().note_forkserver(forkserver)
+            set_mark(forkserver, self.mark)
+
+    def _children(self, mark: int | None) -> list[Process]:
+        """The owner's own that carry this mark, but for its helpers and the services that it has started."""
+        forkserver = programs.own_forkserver()
+        children = [each for each in children_of(caller()) if each != forkserver and mark_of(each) == mark]
+        return [each for each in children if each.is_alive() and not programs.serves_others(each)]
 
     def _newer(self) -> list[Any]:
-        return [each for each in _started_by_multiprocessing() if not any(each is old for old in self._older)]
+        return [each for each in _started_by_libraries() if not any(each is old for old in self._older)]
 
     def ignore(self, target: object) -> None:
         self._older.append(target)
 
-    def pools(self) -> list[Work]:
+    def pools(self) -> list[Tracked]:
+        """The pools to halt. An older one works on, and so is handed back the workers that it has started since."""
+        older = [root for each in self._older if not hasattr(each, "pid") for root in wrap(each).roots()]
+        if inherited := [root for root in older if mark_of(root) == self.mark]:
+            relabel(Job.of_processes(inherited), self.mark, self.outer_mark)
         return [wrap(each) for each in self._newer() if not hasattr(each, "pid")]
 
     def roots(self) -> list[Process]:
-        started = [resolve(each) for each in self._newer() if hasattr(each, "pid")]
-        if self._older_children is not None:
-            started += set(self._children()) - self._older_children
-        return [each for each in started if each and not is_tracker(each) and not service(each)]
+        started = [root for each in self._newer() if hasattr(each, "pid") and (root := resolve(each))]
+        if self._older_children is None:
+            return list(
+                {*(root for root in started if mark_of(root) == self.mark), *self._children(self.mark)}
+            )
+        return list({*started, *self._children(self.outer_mark)} - self._older_children)
+
+    def may_be_restarted(self) -> bool:
+        """Whether the owner has a thread that could start a child again when it ends."""
+        import threading
+
+        others = set(threading.enumerate()) - {threading.current_thread()}
+        return any(thread.is_alive() and not thread.name.startswith("reaper-") for thread in others)
 
     def spent(self) -> bool:
         return False
 
     def close(self) -> None:
-        for process in (caller(), own_forkserver()):
-            if process and process._mark() == self.mark:
-                process._set_mark(self._own_mark)
-        del _open_in[os.getpid()]
+        with _lock:
+            if self in _open:
+                _open.remove(self)
+            for each in _open:
+                each.outer_mark = self.outer_mark if each.outer_mark == self.mark else each.outer_mark
+            for process in (caller(), programs.own_forkserver()):
+                if process and mark_of(process) == self.mark:
+                    set_mark(process, self.outer_mark)

@@ -1,17 +1,21 @@
-"""The owner's side of its guardian: one process for all of its Reapers. See src/helper/guardian.rs."""
+"""The owner's side of its guardian, the process that finishes its Reapers' work if it dies or is frozen.
+
+There is one guardian for all of a process's Reapers. It is told all that they record, and is replaced
+if it dies. src/helper/guardian.rs gives the orders that it obeys.
+"""
 
 from __future__ import annotations
 
 import os
 from _thread import RLock
-from time import monotonic, sleep
+from time import sleep
 
-from .._base import helpers as _child
-from .._base.deadline import is_readable
+from .._base import helpers
+from .._base.deadline import Deadline, is_readable
 from .._base.log import warn
 from .._base.process import caller, recall, resolve
 from .._job.programs import GUARDIAN
-from .._native import Process
+from .._native import Process, identity_of, send, wait_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,80 +24,144 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import IO, Any
 
+    from .._base.process import Identity
+
 _START_TIME = 10.0
+_RECENT = 2.0
+_PIECE = 60_000
+"""Of a record's text, in one packet."""
+
+
+class Timer:
+    """The guardian runs the ladder when it runs out."""
+
+    def __init__(self, seconds: float, root: Identity | None = None) -> None:
+        self.deadline = Deadline(seconds)
+        self.root = root
+        self.expired = False
+        """The guardian has said that it ran out, with `root` still running."""
+
+    def order(self, name: str) -> str:
+        return f"timer {name} {int(self.deadline.left_exactly * 1000)} " + " ".join(map(str, self.root or ()))
 
 
 class _Link:
     """One guardian process, and the socket to it."""
 
-    def __init__(self, mark: int | None, folder: str) -> None:
-        import fcntl
+    def __init__(self, process: Process, connection: socket.socket) -> None:
+        self.process = process
+        self.watcher: threading.Thread | None = None
+        self.descriptor = connection.fileno()
+        self._socket = connection
+        self._inode = os.fstat(self.descriptor).st_ino
+
+    @classmethod
+    def start(cls, mark: int | None) -> _Link:
         import socket
         import struct
         import subprocess
 
-        command, environment = _child.python("reaper._finish")
+        command, environment = helpers.python("reaper._finish")
         environment.update({f"REAPER_FINISH_{at}": word for at, word in enumerate(command)})
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        records = _child.above_stdio(os.open(folder, os.O_RDONLY))
         try:
-            ours.setblocking(True)
-            ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 1, 0))
-            try:  # The guardian keeps this lock, and systemd-tmpfiles does not age what is locked.
-                fcntl.flock(records, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except OSError:
-                pass
-            launcher = subprocess.Popen(
-                [GUARDIAN, "guard", *map(str, caller()._identity)],
-                executable=_child.HELPER,
-                env={**environment, "REAPER_MARK": str(mark)},
-                cwd="/",
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[records],
-            )
-            theirs.close()
+            with theirs:
+                ours.setblocking(True)
+                ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 2, 0))
+                launcher = subprocess.Popen(
+                    [GUARDIAN, "guard", *map(str, identity_of(caller()))],
+                    executable=helpers.HELPER,
+                    env={**environment, "REAPER_MARK": str(mark)},
+                    cwd="/",
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                )
             answer = ours.recv(32) if is_readable(ours.fileno(), _START_TIME) else b""
             if parent := resolve(launcher):  # It exits as soon as it has forked.
-                parent._wait(1)
+                wait_for(parent, 1)
             launcher.poll()
             if not answer:
                 raise OSError("it did not answer")
-            self.process = Process(int(answer))
+            return cls(Process(int(answer)), ours)
         except BaseException:
             ours.close()
             raise
-        finally:
-            theirs.close()
-            os.close(records)
-        self.socket: socket.socket = ours
-        self.watcher: threading.Thread | None = None
+
+    def _is_intact(self) -> bool:
+        """The program may have closed every descriptor, and opened something else under this number."""
+        try:
+            if os.fstat(self._socket.fileno()).st_ino == self._inode:
+                return True
+        except OSError:
+            pass
+        self._socket.detach()
+        return False
+
+    def send(self, order: bytes) -> bool:
+        import socket
+
+        try:
+            return self._is_intact() and bool(self._socket.send(order, socket.MSG_NOSIGNAL))
+        except OSError:
+            return False
+
+    def receive(self) -> bytes | None:
+        """None if there is no news, and an empty text once the guardian can no longer be reached."""
+        import socket
+
+        try:
+            return self._socket.recv(256, socket.MSG_DONTWAIT) if self._is_intact() else b""
+        except BlockingIOError:
+            return None
+        except OSError:
+            return b""
+
+    def kill(self) -> None:
+        import signal
+
+        send(self.process, signal.SIGKILL)
 
     def collect(self) -> None:
         """Waits for its exit. An owner that is a subreaper or PID 1 has adopted it, and so must collect it."""
-        if self.process._wait(1) and self.process.ppid == os.getpid() and recall(self.process._identity):
+        if (
+            wait_for(self.process, 1)
+            and self.process.ppid == os.getpid()
+            and recall(identity_of(self.process))
+        ):
             try:
                 os.waitpid(self.process.pid, os.WNOHANG)
             except ChildProcessError:
                 pass
 
+    def close(self) -> None:
+        if self._is_intact():
+            self._socket.close()
+
 
 class Guardian:
+    """Keeps all that the guardian has been told, so that it can tell a successor."""
+
     def __init__(self) -> None:
         self._lock = RLock()
         self._link: _Link | None = None
+        self._mark: int | None = None
         self._wards: dict[str, Callable[[Process], None]] = {}
         """For each guarded Reaper, how to tell it of a new guardian."""
-        self._idle_at: dict[str, float] = {}
+        self._records: dict[str, bytearray] = {}
+        self._timers: dict[str, Timer] = {}
         self._pipes: dict[int, int] = {}
-        self._setting: tuple[int | None, str] = (None, "/")
+        self._heard: dict[int, Deadline] = {}
 
-    def enlist(self, ward: str, tell: Callable[[Process], None], mark: int | None, folder: str) -> None:
+    @property
+    def is_running(self) -> bool:
+        return self._link is not None
+
+    def enlist(self, ward: str, tell: Callable[[Process], None], mark: int | None) -> None:
         """Starts the guardian, carrying `mark`, if there is none."""
         with self._lock:
             self._wards[ward] = tell
-            self._setting = (mark, folder)
+            self._mark = mark
             if self._link:
                 tell(self._link.process)
             else:
@@ -102,23 +170,42 @@ class Guardian:
     def dismiss(self, ward: str) -> None:
         with self._lock:
             self._wards.pop(ward, None)
-            if self._idle_at.pop(ward, None):
-                self._send(f"wake {ward}")
             if self._wards or not (link := self._link):
                 return
-            self._send("bye")
             self._link = None
             self._pipes.clear()
+            if not link.send(b"bye"):
+                link.kill()
         link.collect()
         if link.watcher:
             link.watcher.join(1)
         else:
-            link.socket.close()
+            link.close()
 
-    def finish_if_idle(self, ward: str, seconds: float) -> None:
+    def add(self, name: str, text: bytes) -> None:
+        """Appends to the guardian's copy of a record."""
         with self._lock:
-            self._idle_at[ward] = monotonic() + seconds
-            self._send_deadline(ward)
+            self._records.setdefault(name, bytearray()).extend(text)
+            self._send(*_pieces(name, text))
+
+    def replace(self, name: str, text: bytes) -> None:
+        with self._lock:
+            self._records[name] = bytearray(text)
+            self._send(*_pieces("draft", text), f"move draft {name}".encode())
+
+    def delete(self, name: str) -> None:
+        """Forgets a record, and its timer."""
+        with self._lock:
+            if name in self._timers:
+                self.listen()
+                del self._timers[name]
+            if self._records.pop(name, None) is not None:
+                self._send(f"del {name}".encode())
+
+    def set_timer(self, name: str, timer: Timer) -> None:
+        with self._lock:
+            self._timers[name] = timer
+            self._send(timer.order(name).encode())
 
     def hold(self, stream: IO[Any]) -> None:
         """Keeps a job's output pipe open after the owner's death, unless the owner has closed it."""
@@ -131,35 +218,49 @@ class Guardian:
         def close() -> None:
             del raw.close
             raw.close()
-            self._drop(inode)
+            with self._lock:
+                if self._pipes.pop(inode, None) is not None:
+                    self._send(f"drop {inode}".encode())
 
         raw.close = close
         with self._lock:
             self._pipes[inode] = raw.fileno()
-            self._send(f"hold {raw.fileno()} {inode}")
+            self._send(f"hold {raw.fileno()} {inode}".encode())
 
-    def _drop(self, inode: int) -> None:
+    def has_heard(self, signal: int) -> bool:
+        """Whether the owner's whole job has just been sent this signal, as by systemd. Asking forgets it."""
         with self._lock:
-            if self._pipes.pop(inode, None) is not None:
-                self._send(f"drop {inode}")
+            self.listen()
+            return bool(self._heard.pop(signal, Deadline(0)).left)
 
-    def _send_deadline(self, ward: str) -> None:
-        self._send(f"idle {ward} {int(min(max(self._idle_at[ward] - monotonic(), 0), 1e9) * 1000)}")
+    def listen(self) -> bool:
+        """Takes in the guardian's news, and says whether it can still be reached."""
+        with self._lock:
+            news: bytes | None = b""
+            while self._link and (news := self._link.receive()):
+                kind, _, subject = news.decode().partition(" ")
+                if kind == "heard":
+                    self._heard[int(subject)] = Deadline(_RECENT)
+                elif subject in self._timers:
+                    self._timers[subject].expired = True
+            return news is None
 
-    def _send(self, order: str) -> None:
-        import socket
+    def _send(self, *orders: bytes) -> None:
+        """A guardian that has missed an order cannot be trusted, and makes way for one that is told everything."""
+        if (link := self._link) and not all(map(link.send, orders)):
+            self._replace(link)
 
-        try:
-            if self._link:
-                self._link.socket.send(order.encode(), socket.MSG_NOSIGNAL)
-        except OSError:
-            pass  # It has died. Its successor is told everything.
+    def _replace(self, link: _Link) -> None:
+        self._link = None
+        link.kill()
+        link.collect()
+        self._start()
 
     def _start(self) -> None:
         import threading
 
         try:
-            self._link = link = _Link(*self._setting)
+            link = _Link.start(self._mark)
         except OSError as error:
             warn(
                 f"cannot start a guardian ({error}): if this process is killed, its jobs run on until a sweep"
@@ -167,10 +268,14 @@ class Guardian:
             return
         for tell in list(self._wards.values()):
             tell(link.process)
-        for ward in list(self._idle_at):
-            self._send_deadline(ward)
-        for inode, descriptor in list(self._pipes.items()):
-            self._send(f"hold {descriptor} {inode}")
+        orders = [piece for name, text in list(self._records.items()) for piece in _pieces(name, bytes(text))]
+        orders += [
+            timer.order(name).encode() for name, timer in list(self._timers.items()) if not timer.expired
+        ]
+        orders += [f"hold {descriptor} {inode}".encode() for inode, descriptor in list(self._pipes.items())]
+        if not all(map(link.send, orders)):
+            link.kill()  # Its watcher tries again.
+        self._link = link
         try:
             watcher = threading.Thread(target=self._watch, args=(link,), name="reaper-watch", daemon=True)
             watcher.start()
@@ -179,24 +284,24 @@ class Guardian:
             warn("cannot start a thread: if the guardian dies, it will not be replaced")
 
     def _watch(self, link: _Link) -> None:
-        """Sleeps until the guardian exits, and replaces one that was not dismissed."""
-        try:
-            link.socket.recv(1)
-        except OSError:
+        """Sleeps until the guardian has news or exits, and replaces one that was not dismissed."""
+        while self._link is link and (not is_readable(link.descriptor, 1) or self.listen()):
             pass
         if self._link is link:
-            link.collect()
             sleep(0.05)  # Whatever killed it may be on its way to the owner, or may do it again.
             with self._lock:
                 if self._link is link:
-                    self._link = None
-                    self._start()
-        link.socket.close()
+                    self._replace(link)
+        link.close()
 
     def forget_after_fork(self) -> None:
         if self._link:
-            self._link.socket.close()
+            self._link.close()
         vars(self).update(vars(Guardian()))
+
+
+def _pieces(name: str, text: bytes) -> list[bytes]:
+    return [b"add %b %b" % (name.encode(), text[at : at + _PIECE]) for at in range(0, len(text), _PIECE)]
 
 
 guardian = Guardian()

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from .._base.calls import Call, relay
-from .._base.deadline import Deadline
+from .._base.deadline import Call, Deadline, map_with_deadline
 from .._base.log import count, info, warn
 from .._base.report import Entry, Report
+from .._job.ladder import Companion
+from .guardian import Timer, guardian
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-    from .tracked import Work
+    from .._native import Member
+    from .tracked import Tracked
 
 _CO_COROUTINE = 0x80
 _HALTING = 1.0
-_TIDYING = 2.0
+_TIDYING = 3.0
 
 
 def check_callback(function: object) -> None:
@@ -25,33 +27,43 @@ def check_callback(function: object) -> None:
         raise TypeError("a callback runs in a thread: wrap a coroutine in asyncio.run_coroutine_threadsafe")
 
 
-class Workload:
+class InProcessWork(Companion):
     """Every callback runs once, in a thread of its own, so one that raises or hangs holds up no other."""
 
-    def __init__(self, work: Iterable[Work] = (), callbacks: Iterable[Callable[[], object]] = ()) -> None:
+    def __init__(
+        self, work: Iterable[Tracked], callbacks: Iterable[Callable[[], object]], idle_timer: Timer | None
+    ) -> None:
         self._work = list(work)
+        self._names = {each.root.pid: each.name for each in self._work if each.root and each.name}
+        self._timers = {each.mark: each.timer for each in self._work if each.timer}
+        self._idle_timer = idle_timer
         self._callbacks = list(callbacks)
         self._to_halt = [each for each in self._work if each.halts]
         self._unfinished = [each for each in self._work if each.running()]
         self._running = list(self._unfinished)
-        self._asked: list[Work] = []
-        self._forced: set[Work] = set()
+        self._asked: list[Tracked] = []
+        self._forced: set[Tracked] = set()
         self._calls: list[Call] = []
         self._force_calls: list[Call] = []
 
     def needs_cancelling(self) -> bool:
         return bool(self._callbacks or self._to_halt or self._running or any(w.cancel for w in self._work))
 
-    def names(self) -> dict[int, str]:
-        """The names that the caller gave to processes."""
-        return {each.root.pid: each.name for each in self._work if each.root and each.name}
+    def name_of(self, member: Member) -> str:
+        return (self._names and self._names.get(member.pid)) or member.comm
+
+    def was_timed_out(self, member: Member) -> bool:
+        timers = [timer for timer in (self._idle_timer, self._timers.get(member.mark)) if timer]
+        if any(not timer.expired and not timer.deadline.left for timer in timers):
+            guardian.listen()
+        return any(timer.expired for timer in timers)
 
     def cancel(self, deadline: Deadline, *, all_must_end: bool) -> None:
         """Waits for the callbacks and for the work that they asked to stop; with `all_must_end`, for all."""
         info(f"cancel: {count(len(self._work), 'tracked item')}, {count(len(self._callbacks), 'callback')}")
         # Queued work goes first, or it would start in the place of the work that is asked to stop.
         to_halt, self._to_halt = self._to_halt, []
-        relay("cancel", to_halt, lambda each: each.halt(), Deadline(_HALTING))
+        map_with_deadline("cancel", to_halt, lambda each: each.halt(), Deadline(_HALTING))
         for each in self._work:
             function, each.cancel = each.cancel, None
             if function and each.active():

@@ -1,4 +1,8 @@
-"""Pools, and multiprocessing's processes. It relies on their private attributes."""
+"""Pools of the standard library, loky and dask, and multiprocessing's processes.
+
+A pool replaces a worker that ends, or takes that as a reason to kill the others. Keeping it from doing so
+takes its private attributes, so the tests of this module must be run on each new version of those.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +13,16 @@ from multiprocessing.queues import SimpleQueue
 from threading import Thread, current_thread
 from typing import TYPE_CHECKING, Any
 
-from .._base.calls import Call
-from .._base.deadline import Deadline
+from .._base.deadline import Call, Deadline
 from .._base.process import caller, is_a, resolve
-from .._native import Process
-from .tracked import ProcessWork, Work, thread_cause
+from .._native import Process, set_mark
+from .tracked import Tracked, TrackedProcess, thread_cause
 
 if TYPE_CHECKING:
-    from .issuer import Custody
+    from .issuer import MarkIssuer
 
 _MOMENT = 0.5
+_LOKY = ("joblib.externals.loky.process_executor", "loky.process_executor")
 
 
 def _do_nothing() -> None:
@@ -29,7 +33,7 @@ def _alive(workers: Any) -> list[Process]:
     return list(filter(None, map(resolve, list(workers))))
 
 
-class _ThreadExecutor(Work):
+class _ThreadExecutor(Tracked):
     halts = True
 
     def halt(self) -> None:
@@ -49,23 +53,23 @@ class _ThreadExecutor(Work):
 
 
 def _mark_then(mark: int, initializer: Callable[..., object] | None, arguments: tuple[object, ...]) -> None:
-    caller()._set_mark(mark)
+    set_mark(caller(), mark)
     if initializer:
         initializer(*arguments)
 
 
-class MultiprocessingWork(ProcessWork):
+class TrackedMultiprocess(TrackedProcess):
     """It may be tracked before it is started, and then marks itself before it runs."""
 
     def _unstarted(self) -> bool:
         return self.target._popen is None and not self.target._closed
 
-    def take_custody(self, custody: Callable[[], Custody]) -> None:
+    def take_marks(self, issuer: Callable[[], MarkIssuer]) -> None:
         if not self._unstarted():
-            super().take_custody(custody)
+            super().take_marks(issuer)
             return
         process = self.target
-        self.mark = mark = custody().adopt([])
+        self.mark = mark = issuer().adopt([])
 
         def start() -> None:
             del process.start  # Before `start` pickles the process.
@@ -76,8 +80,8 @@ class MultiprocessingWork(ProcessWork):
                 del process.run
             self.root = resolve(process)
             if self.root:
-                self.root._set_mark(mark)
-                custody().set_root(mark, self.root)
+                set_mark(self.root, mark)
+                issuer().set_root(mark, self.root)
 
         process.start = start
 
@@ -85,7 +89,7 @@ class MultiprocessingWork(ProcessWork):
         return not self.active() and not self._unstarted()
 
 
-class _ProcessExecutor(Work):
+class _ProcessExecutor(Tracked):
     halts = True
 
     def __init__(self, target: Any) -> None:
@@ -98,9 +102,9 @@ class _ProcessExecutor(Work):
     def roots(self) -> list[Process]:
         return _alive(self._workers.values())
 
-    def take_custody(self, custody: Callable[[], Custody]) -> None:
+    def take_marks(self, issuer: Callable[[], MarkIssuer]) -> None:
         pool = self.target
-        self.mark = custody().adopt(self.roots())
+        self.mark = issuer().adopt(self.roots())
         pool._initializer, pool._initargs = _mark_then, (self.mark, pool._initializer, pool._initargs)
 
     def spent(self) -> bool:
@@ -132,7 +136,7 @@ class _MarkingQueue(SimpleQueue):  # type: ignore[type-arg]
 
     def get(self) -> Any:
         if self.mark:
-            caller()._set_mark(self.mark)
+            set_mark(caller(), self.mark)
             self.mark = None
         return super().get()
 
@@ -144,7 +148,7 @@ class _MarkingQueue(SimpleQueue):  # type: ignore[type-arg]
         self.mark = state[1]
 
 
-class _Pool(Work):
+class _Pool(Tracked):
     halts = True
 
     def spent(self) -> bool:
@@ -179,9 +183,9 @@ class _ProcessPool(_Pool):
     def roots(self) -> list[Process]:
         return _alive(self.target._pool)
 
-    def take_custody(self, custody: Callable[[], Custody]) -> None:
+    def take_marks(self, issuer: Callable[[], MarkIssuer]) -> None:
         queue = self.target._inqueue
-        queue.mark = self.mark = custody().adopt(self.roots())
+        queue.mark = self.mark = issuer().adopt(self.roots())
         queue.__class__ = _MarkingQueue
 
     def tidy(self) -> Call | None:
@@ -195,23 +199,91 @@ class _ProcessPool(_Pool):
         self.target.terminate()
 
 
-def wrap_pool(pool: Any) -> Work:
+class _LokyExecutor(_ProcessExecutor):
+    """joblib uses one again for as long as it looks whole, and makes a new one once it has been shut down."""
+
+    def spent(self) -> bool:
+        return bool(self.target._flags.shutdown) and not self.active()
+
+    def halt(self) -> None:
+        pool = self.target
+        pool._adjust_process_count = _do_nothing
+        if manager := pool._executor_manager_thread:
+            manager.kill_workers = lambda reason="": None  # When one worker exits, it would kill the others.
+        pool._flags.flag_as_shutting_down()
+
+    def tidy(self) -> Call | None:
+        return Call(f"closing {self}", self.target.shutdown) if self.target._flags.shutdown else None
+
+
+class _DaskCluster(Tracked):
+    """A LocalCluster. Each worker process has a nanny in this one, which starts it again when it ends."""
+
+    halts = True
+
+    def _nannies(self) -> list[Any]:
+        return [
+            each for each in list(self.target.workers.values()) if is_a(each, "distributed.nanny", "Nanny")
+        ]
+
+    def roots(self) -> list[Process]:
+        # From the nanny to its multiprocessing.Process, through wrappers that come and go.
+        wrappers = [getattr(nanny.process, "process", None) for nanny in self._nannies()]
+        return _alive(each._process for each in wrappers if each)
+
+    def take_marks(self, issuer: Callable[[], MarkIssuer]) -> None:
+        self.mark = issuer().adopt(self.roots())
+
+    def spent(self) -> bool:
+        return self.target.status.name == "closed" and not self.active()
+
+    def halt(self) -> None:
+        if adaptive := getattr(self.target, "_adaptive", None):
+            adaptive.stop()
+        for nanny in self._nannies():
+            if nanny.status.name not in ("closing", "closed"):
+                nanny.close_gracefully()
+
+    def tidy(self) -> Call | None:
+        cluster = self.target
+        if cluster.asynchronous:
+            cluster.loop.add_callback(cluster.close)
+        return None if cluster.asynchronous else Call(f"closing {self}", cluster.close)
+
+
+def wrap_pool(pool: Any) -> Tracked:
     for module, name, kind in (
+        ("multiprocessing.process", "BaseProcess", TrackedMultiprocess),
         ("concurrent.futures.thread", "ThreadPoolExecutor", _ThreadExecutor),
         ("concurrent.futures.process", "ProcessPoolExecutor", _ProcessExecutor),
         ("multiprocessing.pool", "ThreadPool", _ThreadPool),
         ("multiprocessing.pool", "Pool", _ProcessPool),
+        *((module, "ProcessPoolExecutor", _LokyExecutor) for module in _LOKY),
+        ("distributed.deploy.spec", "SpecCluster", _DaskCluster),
     ):
         if is_a(pool, module, name):
             return kind(pool)
     raise TypeError(f"cannot track {pool!r}: use children=True for other libraries' pools")
 
 
-def open_process_pools() -> list[Any]:
-    """Every Pool and ProcessPoolExecutor of this process that has workers, tracked or not."""
-    finalizers = getattr(sys.modules.get("multiprocessing.util"), "_finalizer_registry", {})
-    managers = getattr(sys.modules.get("concurrent.futures.process"), "_threads_wakeups", {})
-    owners = [each._weakref() for each in list(finalizers.values()) if getattr(each, "_weakref", None)]
+def started_by_libraries() -> list[Any]:
+    """This process's multiprocessing children and its pools of processes, tracked or not."""
+
+    def collection(module: str, name: str) -> list[Any]:
+        found = getattr(sys.modules.get(module), name, ())
+        return list(found.values() if name == "_finalizer_registry" and found else found)
+
+    finalizers = collection("multiprocessing.util", "_finalizer_registry")
+    owners = [each._weakref() for each in finalizers if getattr(each, "_weakref", None)]
     pools = [owner for owner in owners if is_a(owner, "multiprocessing.pool", "Pool")]
     pools = [pool for pool in pools if not is_a(pool, "multiprocessing.pool", "ThreadPool")]
-    return pools + list(filter(None, [manager.executor_reference() for manager in list(managers)]))
+    managers = [
+        each
+        for module in ("concurrent.futures.process", *_LOKY)
+        for each in collection(module, "_threads_wakeups")
+    ]
+    pools += filter(None, [manager.executor_reference() for manager in managers])
+    pools += getattr(
+        getattr(sys.modules.get("distributed.deploy.spec"), "SpecCluster", None), "_instances", ()
+    )
+    return collection("multiprocessing.process", "_children") + pools

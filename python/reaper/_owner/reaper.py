@@ -1,29 +1,38 @@
-"""`Reaper`: owns processes and running work, and ends them all on one ladder."""
+"""`Reaper`: owns processes and running work, and ends them all on one ladder.
+
+It keeps a `Registry` of what it tracks, and a `MarkIssuer` for the marks and the records. To stop any of
+that, it makes a `Job` of the processes and an `InProcessWork` of the rest, and hands both to a `Ladder`.
+"""
 
 from __future__ import annotations
 
 import os
-from _thread import RLock
+from _thread import RLock, get_ident
+from itertools import count
 
+from .._base.deadline import Deadline
 from .._base.paths import checked_path
-from .._base.process import is_a, one_or_many, refuse_untouchable
-from .._base.report import Report
-from .._job.job import Members
-from .._job.ladder import Ladder
+from .._base.process import one_or_many, refuse_untouchable
+from .._base.report import Entry, Report
+from .._job.job import Job
+from .._job.ladder import SETTLE, Ladder
+from .._job.outcome import warn_of_abandoned
 from .._job.policy import GRACE, KILL_WAIT, Policy, seconds
 from .._job.sparing import Protection
-from .._native import SIGTERM
-from . import exit as _exit
-from .children import AllChildren
-from .guardian import guardian
-from .in_process import Workload, check_callback
-from .issuer import Custody, outside_mark, own_mark, relabel
-from .registry import Register, gather
-from .spawn import spawn_marked
-from .tracked import ProcessWork, Work, wrap
+from .._native import SIGTERM, Order, identity_of, mark_of
+from . import exit
+from .children import AllChildren, mark_around
+from .guardian import Timer, guardian
+from .in_process import InProcessWork, check_callback
+from .issuer import MarkIssuer, mark_outside, relabel
+from .registry import Registry
+from .spawn import aspawn_marked, spawn_marked
+from .tracked import Tracked, TrackedProcess
+from .wrap import wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import asyncio.subprocess
     import subprocess
     from collections.abc import Callable, Iterable, Sequence
     from types import TracebackType
@@ -36,16 +45,16 @@ if TYPE_CHECKING:
     PathLike = TypeVar("PathLike", bound=str | os.PathLike[str])
 
 _EVERYTHING: Any = object()
+_SPAWN_TIME = 10.0
+"""How long a shutdown waits for the `spawn` of another thread."""
+_serials = count()
 
 
 class Reaper:
     """Ends what it has spawned or tracks: at `shutdown`, after a `with` block, or when its owner dies.
 
-    Times are seconds, and 0 means not to wait. docs/executors.md describes each setting.
+    Times are seconds, and 0 means not to wait. docs/reference/reaper.md describes each setting.
     """
-
-    _supervisor = False
-    _children: AllChildren | None
 
     def __init__(
         self,
@@ -56,6 +65,8 @@ class Reaper:
         signal: int | str = SIGTERM,
         force: bool = True,
         leader_first: bool = False,
+        all_at_once: bool = False,
+        launchers: Iterable[str] | str = (),
         children: bool = False,
         protect: Iterable[Target | str] | Target | str = (),
         guard: bool = True,
@@ -69,54 +80,60 @@ class Reaper:
             signal=signal,
             force=force,
             leader_first=leader_first,
+            all_at_once=all_at_once,
+            launchers=launchers,
         )
         self._protection = Protection().including(one_or_many(protect))
         self._guard = guard
-        self._idle_timeout = None if idle_timeout is None else seconds("idle_timeout", idle_timeout)
-        if idle_timeout is not None and not guard:
-            raise ValueError("idle_timeout needs guard=True: it is the guardian that keeps the time")
+        self._idle_timeout = self._time_limit("idle_timeout", idle_timeout)
         self._suppress = tuple(one_or_many(suppress))
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in self._suppress):
             raise TypeError(f"suppress takes exception types, not {suppress!r}")
-        self._start_afresh()
-        if children:
-            self._children = AllChildren()
-            self._admit(self._children)
+        self._covers_children = children
+        self._start_afresh(after_fork=False)
 
-    def _start_afresh(self) -> None:
+    def _start_afresh(self, *, after_fork: bool) -> None:
         self._pid = os.getpid()
+        self._serial = next(_serials)
         self._lock = RLock()
         self._shutdown_lock = RLock()
-        self._register = Register(lambda mark: self._open_custody().retire(mark))
-        self._custody: Custody | None = None
-        self._children = None
+        self._registry = Registry(lambda mark: self._open_issuer().retire(mark))
+        self._issuer: MarkIssuer | None = None
+        self._children: AllChildren | None = None
         self._callbacks: list[Callable[[], object]] = []
-        self._paths: dict[str, None] = {}
+        self._arriving: dict[Tracked, int] = {}
+        """What is on its way into the registry, each with the thread that brings it."""
+        self._idle_timer: Timer | None = None
         self._closed = False
         self._ladder: Ladder | None = None
         self.report: Report | None = None
         """What `shutdown` returned."""
+        if self._covers_children:
+            self._children = AllChildren(self._serial, after_fork=after_fork)
+            self._admit(self._children)
 
-    def spawn(self, args: Any, **options: Any) -> subprocess.Popen[Any]:
-        """Starts a command as `subprocess.Popen` does, and tracks everything that it will ever start."""
-        self._require_open()
-        custody = self._open_custody()
-        attempt = Work(None)
-        attempt.mark = mark = custody.issue(own_mark())
-        try:
-            popen, marked = spawn_marked(args, mark, dict(options))
-            work = ProcessWork(popen)
-            work.mark = mark
-            if work.root:
-                custody.set_root(mark, work.root)
-            if not marked:
-                custody.note_refusal()
-            self._admit(work)
-        except BaseException:  # A Ctrl-C may come when the command has started, and is not yet on the list.
-            self._make_ladder([attempt]).run()
-            custody.retire(mark)
-            raise
-        return popen
+    def spawn(self, args: Any, *, timeout: float | None = None, **options: Any) -> subprocess.Popen[Any]:
+        """Starts a command as `subprocess.Popen` does, and tracks everything that it will ever start.
+
+        After `timeout` seconds the guardian runs the ladder on it.
+        """
+        with _Spawning(self, timeout, options) as spawning:
+            return spawning.started(spawn_marked(args, spawning.mark, options))
+
+    async def aspawn(
+        self, args: Any, *, timeout: float | None = None, **options: Any
+    ) -> asyncio.subprocess.Process:
+        """`spawn` for asyncio. It takes the keywords of `asyncio.create_subprocess_exec`, and `shell`."""
+        with _Spawning(self, timeout, options) as spawning:
+            return spawning.started(await aspawn_marked(args, spawning.mark, options))
+
+    def timed_out(self, process: subprocess.Popen[Any] | asyncio.subprocess.Process) -> bool:
+        """Whether a spawned command was still running when its `timeout` ran out."""
+        if not hasattr(process, "returncode"):
+            raise TypeError(f"timed_out takes what spawn or aspawn returned, not {process!r}")
+        guardian.listen()
+        timer: Timer | None = getattr(process, "_reaper_timer", None)
+        return timer is not None and timer.expired
 
     def track(
         self,
@@ -134,10 +151,10 @@ class Reaper:
         for function in (cancel, force):
             if function is not None:
                 check_callback(function)
-        work, known = self._look_up(target)
-        work.name, work.cancel, work.force = name or work.name, cancel or work.cancel, force or work.force
+        it, known = self._look_up(target)
+        it.name, it.cancel, it.force = name or it.name, cancel or it.cancel, force or it.force
         if not known:
-            self._admit(work)
+            self._admit(it)
         self._require_open()
         return target
 
@@ -154,10 +171,8 @@ class Reaper:
     def remove_after(self, path: PathLike) -> PathLike:
         """Has a file or folder deleted at shutdown, provided that nothing has survived. Returns `path`."""
         self._require_open()
-        checked = checked_path(path)
-        if checked not in self._paths:
-            self._paths[checked] = None
-            self._open_custody().add_path(checked)
+        checked, identity = checked_path(path)
+        self._open_issuer().add_path(checked, identity)
         return path
 
     def protect(self, *targets: Iterable[Target | str] | Target | str) -> None:
@@ -167,66 +182,62 @@ class Reaper:
         with self._lock:
             old, new = self._protection, self._protection.including(named)
             self._protection = new
-            if self._custody:
-                self._custody.protect(new.processes - old.processes, new.patterns[len(old.patterns) :])
+            if self._issuer and not self.report:
+                self._issuer.protect(new.processes - old.processes, new.patterns[len(old.patterns) :])
 
     def release(self, target: object) -> None:
-        """Lets something go for good, with its tree."""
+        """Lets something go for good, with its tree. Another Reaper that has a claim on it keeps that."""
         self._leave_parents_state()
-        work, known = self._look_up(target)
-        members = gather(Members(look_only=True), [work])
-        marks = {process._mark() for process in members.look()}
-        self.protect(*work.roots())
+        tracked, known = self._look_up(target)
+        job = Job.of_tracked([tracked])
+        carried = set(map(mark_of, job.living()))
+        self.protect(*tracked.roots())
         if self._children:
             self._children.ignore(target)
-        for mark in marks:
-            if self._custody and mark in self._custody.marks:
-                relabel(members, mark, outside_mark(mark))
+        own = self._issuer.marks if self._issuer else {}
+        for mark in carried.intersection(own):
+            relabel(job, mark, mark_outside(mark, lambda record: record.mark in own))
         if known:
-            self._register.forget(work)
+            self._registry.forget(tracked)
 
     def touch(self) -> None:
         """Starts `idle_timeout` again. So do `spawn` and `track`."""
         self._leave_parents_state()
-        if self._idle_timeout is not None and self._custody and not self._closed:
-            guardian.finish_if_idle(self._custody.id, self._idle_timeout)
+        if not self._closed:
+            self._set_idle_timer(0)
 
-    def stop(self, target: object = _EVERYTHING) -> Report:
-        """Runs the ladder on one thing, or on all. The Reaper stays open, with its callbacks and paths."""
+    def stop(self, target: object = _EVERYTHING, **settings: Any) -> Report:
+        """Runs the ladder on one thing, or on all. The Reaper stays open, with its callbacks and paths.
+
+        `settings` replace the ladder's for this call: `grace`, `signal`, `force` and so on.
+        """
         self._leave_parents_state()
-        work = self._register.all() if target is _EVERYTHING else [self._look_up(target)[0]]
-        report = self._make_ladder(work).run()
-        for each in work:
+        policy = self._policy.replace(**settings) if settings else self._policy
+        tracked = self._registry.all() if target is _EVERYTHING else [self._look_up(target)[0]]
+        report = self._make_ladder(tracked, policy).run()
+        warn_of_abandoned(report)
+        for each in tracked:
             if each.spent() and not (report.abandoned and each.mark):
-                self._register.forget(each)
+                self._registry.forget(each)
         return report
 
     def shutdown(self) -> Report:
         """Runs the ladder on everything, once. Later and simultaneous calls return the same report."""
-        self._leave_parents_state()
-        self._closed = True
-        with self._shutdown_lock:  # The ladder's deadlines bound the wait.
-            if self.report:
-                return self.report
-            work, paths = self._register.all(), list(self._paths)
-            self._ladder = ladder = self._ladder or self._make_ladder(work, self._callbacks, paths)
-            try:
-                return ladder.run()
-            finally:
-                self._close(ladder.report)
+        return self._shut_down(exit.was_interrupted())
 
     async def ashutdown(self) -> Report:
         """`shutdown` without blocking the loop. If the task is cancelled, that takes effect afterwards."""
         from .asynchronous import finish_in_thread
 
         self._leave_parents_state()
-        return await finish_in_thread(self.shutdown)
+        interrupted = exit.was_interrupted()
+        return await finish_in_thread(lambda: self._shut_down(interrupted))
 
     def __enter__(self) -> Reaper:
         import threading
 
         self._require_open()
-        _exit.watch(self, threading.current_thread())
+        exit.watch(self.shutdown, threading.current_thread())
         return self
 
     def __exit__(
@@ -244,65 +255,170 @@ class Reaper:
         await self.ashutdown()
         return isinstance(error, self._suppress)
 
+    def _shut_down(self, interrupted: bool) -> Report:
+        self._leave_parents_state()
+        self._closed = True
+        Deadline(_SPAWN_TIME).wait_until(lambda: set(self._arriving.copy().values()) <= {get_ident()})
+        with self._shutdown_lock:  # The ladder's deadlines bound the wait.
+            if self.report:
+                return self.report
+            policy = self._policy
+            if not self._ladder:
+                self._set_idle_timer(policy.cancel_wait + policy.grace + policy.kill_wait)
+                if self._issuer:
+                    self._issuer.look_for_paths()
+                order = Order.AFTER_INTERRUPT if interrupted else Order.SAVERS_FIRST
+                order = Order.ALREADY_SENT if guardian.has_heard(policy.signal) else order
+                self._ladder = self._make_ladder(self._registry.all(), policy, self._callbacks, order)
+            ladder = self._ladder
+            try:
+                return ladder.run()
+            finally:
+                if ladder.report and not self.report:
+                    self._close(ladder.report)
+
+    def _close(self, report: Report) -> None:
+        """What follows the ladder of a shutdown."""
+        self.report, took, finished = report, Deadline(0), False
+        try:
+            if self._children and self._children.may_be_restarted() and (report.graceful or report.forced):
+                report.abandoned += self._restarted(self._children)
+            warn_of_abandoned(report)
+            errors = len(report.errors)
+            if self._issuer and not report.abandoned:
+                self._issuer.remove_paths(report)
+            finished = not report.abandoned and len(report.errors) == errors
+        finally:
+            report.elapsed += took.elapsed
+            self._registry.clear()
+            self._callbacks.clear()
+            self._ladder = None
+            exit.forget(self.shutdown)
+            if self._children:
+                self._children.close()
+            if self._issuer:
+                self._issuer.close(finished=finished)
+
+    def _restarted(self, children: AllChildren) -> list[Entry]:
+        """Gives the owner's threads a moment to show that they start the ended children again."""
+        Deadline(SETTLE).wait_until(children.roots)
+        reason = (
+            "started again by a thread of this process: close what started it, or give it a cancel callback"
+        )
+        return [Entry(process.comm, process.pid, reason) for process in children.roots()]
+
     def _leave_parents_state(self) -> None:
         """A forked child's copy is a new Reaper with the same settings."""
         if self._pid != os.getpid():
-            _exit.open_reapers.pop(self, None)
-            self._start_afresh()
+            self._start_afresh(after_fork=True)
 
     def _require_open(self) -> None:
         self._leave_parents_state()
         if self._closed:
             raise RuntimeError("this Reaper has been shut down")
-        _exit.watch(self)
+        exit.watch(self.shutdown)
 
-    def _open_custody(self) -> Custody:
+    def _time_limit(self, name: str, value: float | None) -> float | None:
+        if value is not None and not self._guard:
+            raise ValueError(f"{name} needs guard=True: it is the guardian that keeps the time")
+        return None if value is None else seconds(name, value)
+
+    def _set_idle_timer(self, more: float) -> None:
+        if self._idle_timeout is not None and self._issuer:
+            self._idle_timer = Timer(self._idle_timeout + more)
+            self._issuer.set_timer(None, self._idle_timer)
+
+    def _open_issuer(self) -> MarkIssuer:
         with self._lock:
-            if not self._custody:
-                guard = self._guard and not self._closed
-                self._custody = Custody(self._policy, self._protection, guard=guard)
+            if not self._issuer:
+                self._issuer = MarkIssuer(self._policy, guard=self._guard and not self.report)
+                self._issuer.open(self._protection)
                 self.touch()
-            return self._custody
+            return self._issuer
 
-    def _look_up(self, target: object) -> tuple[Work, bool]:
-        """The work that a target stands for, and whether it is already tracked."""
-        work = wrap(target)
-        if known := self._register.find(work):
+    def _look_up(self, target: object) -> tuple[Tracked, bool]:
+        """What a target stands for, and whether it is already tracked."""
+        tracked = wrap(target)
+        if known := self._registry.find(tracked):
             return known, True
-        if work.root:
-            refuse_untouchable([work.root])
-        return work, False
+        if tracked.root:
+            refuse_untouchable([tracked.root])
+        return tracked, False
 
-    def _admit(self, work: Work) -> None:
-        if not work.mark and not self._closed:
-            work.take_custody(self._open_custody)
-        if self._guard and is_a(work.target, "subprocess", "Popen"):
-            for stream in filter(None, (work.target.stdout, work.target.stderr)):
+    def _admit(self, tracked: Tracked, attempt: Tracked | None = None) -> None:
+        """`attempt` has stood for it among the arriving while it was being spawned."""
+        try:
+            self._arriving[attempt or tracked] = get_ident()
+            if not tracked.mark and not self._closed:
+                tracked.take_marks(self._open_issuer)
+            for stream in tracked.output_pipes() if self._guard else ():
                 guardian.hold(stream)
-        self._register.add(work)
+            self._registry.add(tracked)
+        finally:
+            self._arriving.pop(attempt or tracked, None)
         self.touch()
-        if self._closed:  # A shutdown may have begun meanwhile, and have missed it.
-            self._make_ladder([work]).run()
-            self._register.forget(work)
+        if self._closed:  # A shutdown has begun meanwhile, and may have missed it.
+            self._make_ladder([tracked], self._policy).run()
+            self._registry.forget(tracked)
         self._require_open()
 
     def _make_ladder(
-        self, work: Sequence[Work], callbacks: Sequence[Callable[[], object]] = (), paths: Sequence[str] = ()
+        self,
+        tracked: Sequence[Tracked],
+        policy: Policy,
+        callbacks: Sequence[Callable[[], object]] = (),
+        order: Order = Order.SAVERS_FIRST,
     ) -> Ladder:
-        members = gather(Members(self._protection), work)
-        if self._children and self._children in work:
-            work = [*work, *(pool for pool in self._children.pools() if not self._register.find(pool))]
-        return Ladder(self._policy, members, Workload(work, callbacks), paths, supervisor=self._supervisor)
+        pools = self._children.pools() if self._children and self._children in tracked else []
+        untracked = [pool for pool in pools if not self._registry.find(pool)]
+        work = InProcessWork([*tracked, *untracked], callbacks, self._idle_timer)
+        return Ladder(Job.of_tracked(tracked, self._protection), policy, work, order=order)
 
-    def _close(self, report: Report | None) -> None:
-        if self.report or not report:
-            return
-        self.report = report
-        self._register.clear()
-        self._callbacks.clear()
-        self._ladder = None
-        _exit.open_reapers.pop(self, None)
-        if self._children:
-            self._children.close()
-        if self._custody:
-            self._custody.close(finished=not report.abandoned and len(report.removed) == len(self._paths))
+
+class _Spawning:
+    """One `spawn`, from the issue of its mark until its command is in the registry, or has been stopped."""
+
+    def __init__(self, reaper: Reaper, timeout: float | None, options: dict[str, Any]) -> None:
+        self._reaper = reaper
+        self._timeout = reaper._time_limit("timeout", timeout)
+        self._environment = os.environ if options.get("env") is None else options["env"]
+        self._attempt = Tracked(None)
+
+    def __enter__(self) -> _Spawning:
+        reaper = self._reaper
+        reaper._leave_parents_state()
+        try:
+            reaper._arriving[self._attempt] = get_ident()  # First, so that a shutdown sees this or is seen.
+            reaper._require_open()
+            self._issuer = reaper._open_issuer()
+            if self._timeout is not None and not guardian.is_running:
+                raise OSError("timeout needs the guardian, which could not be started")
+            self.mark = self._attempt.mark = self._issuer.issue(
+                mark_around(reaper._serial), self._environment
+            )
+        except BaseException:
+            reaper._arriving.pop(self._attempt, None)
+            raise
+        return self
+
+    def started(self, process: T) -> T:
+        tracked = TrackedProcess(process)
+        tracked.mark = self.mark
+        if tracked.root:
+            self._issuer.set_root(self.mark, tracked.root)
+            if mark_of(tracked.root) is None and tracked.root.is_alive():
+                self._issuer.note_refusal()
+        if self._timeout is not None:
+            tracked.timer = Timer(self._timeout, identity_of(tracked.root) if tracked.root else (0, 0))
+            self._issuer.set_timer(self.mark, tracked.timer)
+            vars(process)["_reaper_timer"] = tracked.timer
+        self._reaper._admit(tracked, self._attempt)
+        return process
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind:  # A Ctrl-C may come when the command has started, and is not yet in the registry.
+                self._reaper._make_ladder([self._attempt], self._reaper._policy).run()
+                self._issuer.retire(self.mark)
+        finally:
+            self._reaper._arriving.pop(self._attempt, None)

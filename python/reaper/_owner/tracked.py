@@ -1,4 +1,4 @@
-"""The things that a Reaper tracks, behind one interface. The pools are in `_pools`."""
+"""The things that a Reaper tracks, behind one interface. The pools are in `pools`."""
 
 from __future__ import annotations
 
@@ -10,17 +10,21 @@ from .._base.process import is_a, resolve
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import IO, Any
 
-    from .._base.calls import Call
+    from .._base.deadline import Call
     from .._native import Process
-    from .issuer import Custody
+    from .guardian import Timer
+    from .issuer import MarkIssuer
 
 
-class Work:
+class Tracked:
+    """A process, pool, future or thread, with its name and callbacks. Each kind overrides what applies to it."""
+
     halts = False
     """Whether `halt` does anything."""
     root: Process | None = None
+    timer: Timer | None = None
 
     def __init__(self, target: Any) -> None:
         self.target = target
@@ -40,8 +44,12 @@ class Work:
     def roots(self) -> list[Process]:
         return []
 
-    def take_custody(self, custody: Callable[[], Custody]) -> None:
+    def take_marks(self, issuer: Callable[[], MarkIssuer]) -> None:
         """Marks its processes, present and future."""
+
+    def output_pipes(self) -> list[IO[Any]]:
+        """The owner's ends of them."""
+        return []
 
     def running(self) -> bool:
         """Whether something of it runs inside this process."""
@@ -66,7 +74,7 @@ class Work:
         return "still running"
 
 
-class ProcessWork(Work):
+class TrackedProcess(Tracked):
     def __init__(self, target: Any) -> None:
         super().__init__(target)
         self.root = resolve(target)
@@ -77,10 +85,16 @@ class ProcessWork(Work):
     def roots(self) -> list[Process]:
         return [self.root] if self.root else []
 
-    def take_custody(self, custody: Callable[[], Custody]) -> None:
+    def take_marks(self, issuer: Callable[[], MarkIssuer]) -> None:
         if self.root:
-            self.mark = custody().adopt([self.root])
-            custody().set_root(self.mark, self.root)
+            self.mark = issuer().adopt([self.root])
+            issuer().set_root(self.mark, self.root)
+
+    def output_pipes(self) -> list[IO[Any]]:
+        popen = self.target
+        if is_a(popen, "asyncio.subprocess", "Process"):
+            popen = popen._transport.get_extra_info("subprocess")
+        return [it for it in (popen.stdout, popen.stderr) if it] if is_a(popen, "subprocess", "Popen") else []
 
     def tidy(self) -> None:
         """Lets a Popen collect its own child, so that `returncode` is set and no zombie stays."""
@@ -88,7 +102,7 @@ class ProcessWork(Work):
             self.target.poll()
 
 
-class FutureWork(Work):
+class TrackedFuture(Tracked):
     halts = True
 
     def running(self) -> bool:
@@ -101,7 +115,7 @@ class FutureWork(Work):
         return thread_cause(blocks_exit=True)
 
 
-class _AsyncioWork(FutureWork):
+class TrackedTask(TrackedFuture):
     def running(self) -> bool:
         """There is no point in waiting for it in the thread that it needs in order to end."""
         return (
@@ -118,7 +132,7 @@ class _AsyncioWork(FutureWork):
         return "still running"
 
 
-class ThreadWork(Work):
+class TrackedThread(Tracked):
     def _default_name(self) -> str:
         return str(self.target.name)
 
@@ -135,21 +149,3 @@ class ThreadWork(Work):
 def thread_cause(*, blocks_exit: bool) -> str:
     cause = "still running, and a thread cannot be killed"
     return f"{cause}; it will block the interpreter's exit" if blocks_exit else cause
-
-
-def wrap(target: Any) -> Work:
-    if is_a(target, "concurrent.futures._base", "Future"):
-        return FutureWork(target)
-    if is_a(target, "asyncio", "Future"):
-        return _AsyncioWork(target)
-    if is_a(target, "threading", "Thread"):
-        return ThreadWork(target)
-    if is_a(target, "concurrent.futures._base", "Executor") or is_a(target, "multiprocessing.pool", "Pool"):
-        from .pools import wrap_pool
-
-        return wrap_pool(target)
-    if is_a(target, "multiprocessing.process", "BaseProcess"):
-        from .pools import MultiprocessingWork
-
-        return MultiprocessingWork(target)
-    return ProcessWork(target)

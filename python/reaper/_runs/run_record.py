@@ -1,4 +1,4 @@
-"""What a run's state files record. docs/formats.md lists the variables."""
+"""What a run's state files record. docs/reference/formats.md lists the variables."""
 
 from __future__ import annotations
 
@@ -6,29 +6,32 @@ import os
 from collections.abc import Mapping
 
 from .._base.process import caller
-from .._job import records as _records
-from .._native import FIRST_MARK, LAST_MARK, Process
+from .._job import records
+from .._native import FIRST_MARK, LAST_MARK, Process, identity_of
 from . import state_format
 
 FORMAT = "1"
+EXIT_STATUS = "REAPER_EXIT_STATUS"
 
 
 class Run:
-    """Only `reaper run` records the fields from `start` on."""
+    """A run as its files describe it. Only `reaper run` records the fields from `start` on."""
 
     def __init__(
-        self, pid: int | None, written: float, variables: dict[str, str], env_written: float = 0
+        self, pids: list[int], written: float, variables: dict[str, str], env_written: float = 0
     ) -> None:
         if variables.get("REAPER_FORMAT", FORMAT) != FORMAT:
             raise ValueError(f"it is in format {variables['REAPER_FORMAT']}, which needs a newer reaper")
-        if pid and variables.get("REAPER_PID", str(pid)) != str(pid):
+        self.hosts = [
+            variables[name] for name in ("REAPER_HOST", *state_format.HOST_NAMES) if name in variables
+        ]
+        if pids and variables.get("REAPER_PID", str(pids[0])) != str(pids[0]):
             variables = {}  # They are an earlier run's.
-        self.pid = pid
+        self.pids = pids
         self.written = written
         self.env_written = env_written
         pgid = variables.get("PGID")
         self.pgid = state_format.process_id(pgid, "process group") if pgid else None
-        self.host = variables.get("REAPER_HOST") or state_format.host(variables)
         self.start = _number(variables.get("REAPER_START"))
         self.mark = _number(variables.get("REAPER_MARK"))
         if self.mark is not None and not FIRST_MARK <= self.mark <= LAST_MARK:
@@ -36,23 +39,49 @@ class Run:
         self.supervisor = _identity(variables.get("REAPER_SUPERVISOR"))
         self.boot = variables.get("REAPER_BOOT_ID")
         self.namespace = variables.get("REAPER_PID_NAMESPACE")
+        self.holds_orphans = variables.get("REAPER_SUBREAPER") == "1"
+        """Every child of the supervisor that carries no mark is the run's."""
 
     @property
     def before_this_boot(self) -> bool:
-        return self.boot not in (None, _records.place()[0])
+        return self.boot not in (None, records.place()[0])
 
     def refuse_if_foreign(self) -> None:
-        here, host = os.uname().nodename.lower(), (self.host or "").lower()
-        # A script may have written the short name, or the long one.
-        if host and host not in (here, here.partition(".")[0]) and host.partition(".")[0] != here:
-            where = f"on host {self.host}"
-        elif not self.before_this_boot and self.namespace not in (None, _records.place()[1]):
+        if host := next((host for host in self.hosts if not _is_this_host(host)), None):
+            where = f"on host {host}"
+        elif not self.before_this_boot and self.namespace not in (None, records.place()[1]):
             where = "in another container (PID namespace)"
         else:
             return
         raise ValueError(
-            f"this run was started {where}: stop it there or, if it has ended, delete its .pid and .env"
+            f"this run was started {where}: stop it there or, if it has ended, delete its state files"
         )
+
+
+def _is_this_host(name: str) -> bool:
+    """A script may have written the short name, the long one, Slurm's, or an address that a server listens on."""
+    host, here = name.lower().rstrip("."), os.uname().nodename.lower()
+    if host in (
+        here,
+        here.partition(".")[0],
+        "localhost",
+        "*",
+        os.environ.get("SLURMD_NODENAME", "").lower(),
+    ):
+        return True
+    if host.partition(".")[0] == here:
+        return True
+    import socket
+
+    for family in (socket.AF_INET, socket.AF_INET6):
+        try:
+            socket.inet_pton(family, host)
+            with socket.socket(family, socket.SOCK_DGRAM) as probe:
+                probe.bind((host, 0))  # Only an address of this host's can be bound.
+            return True
+        except (OSError, ValueError):
+            pass
+    return host.startswith("127.") or host in ("::", "::1")
 
 
 def _number(text: str | None) -> int | None:
@@ -71,22 +100,27 @@ def is_reapers(content: bytes) -> bool:
     return b"REAPER_FORMAT=" in content
 
 
-def run_text(pid: int, process: Process | None, mark: int | None) -> str:
+def is_only_state(variables: dict[str, str]) -> bool:
+    """Whether an env file that a script wrote holds nothing that would be lost with it."""
+    return variables.keys() <= {"PID", "PGID", *state_format.HOST_NAMES}
+
+
+def run_text(pid: int, process: Process | None, mark: int, *, holds_orphans: bool) -> str:
     """The env file of a command that has been started."""
-    start = process._identity[1] if process else 0
-    variables = {"PGID": pid, "REAPER_PID": pid, "REAPER_START": start, "REAPER_MARK": mark or ""}
-    return _lines(variables) + claim_text()
+    start = identity_of(process)[1] if process else 0
+    variables = {"PGID": pid, "REAPER_PID": pid, "REAPER_START": start, "REAPER_MARK": mark}
+    return _lines(variables | {"REAPER_SUBREAPER": int(holds_orphans)}) + claim_text()
 
 
 def claim_text() -> str:
     """An env file that says only where and by whom it was written."""
-    boot, namespace = _records.place()
+    boot, namespace = records.place()
     own = {
         "REAPER_FORMAT": FORMAT,
         "REAPER_HOST": f"'{os.uname().nodename}'",
         "REAPER_BOOT_ID": boot,
         "REAPER_PID_NAMESPACE": f"'{namespace}'",
-        "REAPER_SUPERVISOR": "{}:{}".format(*caller()._identity),
+        "REAPER_SUPERVISOR": "{}:{}".format(*identity_of(caller())),
     }
     return _lines(own)
 

@@ -7,16 +7,13 @@ import re
 from .._native import LARGEST_PID
 
 LARGEST = 64 << 10
-_PID_LINE = re.compile(
-    r"""(?i)(?:(?:export\s+)?PID\s*=\s*)?(["']?)\s*([^\s"'#;]*)\s*\1\s*(?:;\s*)?(?:#.*)?"""
-)
-_TOKEN = re.compile(
-    r"""\#.*
-    | (?P<name>[A-Za-z_]\w*) [ \t]* = (?:[ \t]+(?=["'\d-]))?
+HOST_NAMES = ("HOST", "HOSTNAME", "NODE", "NODENAME", "SLURMD_NODENAME")
+_PID_LINE = r"""(?i)(?:(?:export\s+)?PIDS?\s*[=:]\s*)?(["']?)\s*([^"'#;]*?)\s*\1\s*(?:;\s*)?(?:#.*)?"""
+_TOKEN = r"""(?x)\#.*
+    | (?P<name>[A-Za-z_]\w*) [ \t]* = (?:[ \t]+(?=["'\d-]|[^\s=]+(?:$|\n|[ ]\#)))?
       (?: "(?P<double>(?:[^"\\]|\\.)*)" | '(?P<single>[^']*)' | (?P<bare>[^\s;]*) )
-    | [^\s;]+ | [\n;]""",
-    re.VERBOSE,
-)
+    | [^\s;]+ | [\n;]"""
+_HOST_LINE = rf"""(?im)^(?:export )?({"|".join(HOST_NAMES)})(?: ?: ?| )["']?([\w.:-]+)["']?,?(?: ?#.*)?$"""
 
 
 def _lines(content: bytes) -> list[str]:
@@ -36,38 +33,71 @@ def process_id(text: str, what: str) -> int:
     return int(text)
 
 
-def parse_pid(content: bytes) -> int | None:
-    """None for a file with nothing in it."""
-    texts = [found[2] if (found := _PID_LINE.fullmatch(line)) else line for line in _lines(content)]
-    pids = {process_id(text, "pid") for text in texts if text}
-    if len(pids) > 1:
-        raise ValueError(f"it holds {len(pids)} pids, and should hold one")
-    return pids.pop() if pids else None
+def parse_pid_file(content: bytes) -> tuple[list[int], dict[str, str]]:
+    """The pids, and any host that is recorded with them.
+
+    A file is a list of pids, or JSON with a `pid` key, or a pid with other details below it. In the last
+    kind, a number among the details is a port or a time.
+    """
+    lines = _lines(content)
+    if lines and lines[0].startswith(("{", "[")):
+        return _parse_json("\n".join(lines))
+    rows = [
+        re.findall(r"[^\s,]+", found[2] if (found := re.fullmatch(_PID_LINE, line)) else line)
+        for line in lines
+    ]
+    is_list = all(
+        word.isascii() and word.isdecimal() and int(word[:20]) <= LARGEST_PID for row in rows for word in row
+    )
+    words = [word for row in (rows if is_list else rows[:1]) for word in row]
+    return list(dict.fromkeys(process_id(word, "pid") for word in words)), {} if is_list else _variables(
+        lines[1:]
+    )[0]
+
+
+def _parse_json(text: str) -> tuple[list[int], dict[str, str]]:
+    import json
+
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        raise ValueError(f"{text[:40]!r} is neither a pid nor sound JSON") from None
+    fields = (
+        {key.upper(): value for key, value in document.items()}
+        if isinstance(document, dict)
+        else {"PID": document}
+    )
+    if "PID" not in fields:
+        raise ValueError('it is JSON with no "pid" key')
+    pids = fields["PID"] if isinstance(fields["PID"], list) else [fields["PID"]]
+    hosts = {name: fields[name] for name in HOST_NAMES if isinstance(fields.get(name), str)}
+    return list(dict.fromkeys(process_id(str(pid), "pid") for pid in pids)), hosts
 
 
 def parse_env(content: bytes) -> dict[str, str]:
-    """The variables that matter here, unless they are empty. As in a shell, the last assignment counts."""
-    text = "\n".join(_lines(content))
-    variables, any_assignment, in_prose = {}, False, False
-    for token in _TOKEN.finditer(text):
-        name = (token["name"] or "").upper()
+    """The variables that are not empty, by their names in capitals. As in a shell, the last assignment counts."""
+    lines = _lines(content)
+    variables, any_assignment = _variables(lines)
+    if stray := re.search(r"(?im)^PGID[ \t:]+\d.*", "\n".join(lines)):
+        raise ValueError(f"write PGID=NUMBER, not {stray[0][:60]!r}")
+    if lines and not any_assignment and not variables:
+        raise ValueError(f"expected KEY=VALUE, not {lines[0][:60]!r}")
+    return variables
+
+
+def _variables(lines: list[str]) -> tuple[dict[str, str], bool]:
+    """A host is also read from `HOST: NAME` and `HOST NAME`, since missing one would signal a stranger."""
+    text = "\n".join(lines)
+    variables = {name.upper(): value for name, value in re.findall(_HOST_LINE, text)}
+    any_assignment = in_prose = False
+    for token in re.finditer(_TOKEN, text):
         if token[0] in ("\n", ";"):
             in_prose = False
-        elif not name:  # As in a shell, nothing after a plain word is an assignment.
+        elif not token["name"]:  # As in a shell, nothing after a plain word is an assignment.
             in_prose |= token[0] not in ("declare", "export", "readonly", "-x")
         elif not in_prose:
             any_assignment = True
-            if name in ("PGID", "HOST", "HOSTNAME") or name.startswith("REAPER_"):
-                variables[name] = (token["double"] or token["single"] or token["bare"] or "").strip()
-    if stray := re.search(r"^PGID[ \t:]+\d.*", text, re.IGNORECASE | re.MULTILINE):
-        raise ValueError(f"write PGID=NUMBER, not {stray[0][:60]!r}")
-    if text and not any_assignment:
-        raise ValueError(f"expected KEY=VALUE, not {text.splitlines()[0][:60]!r}")
-    return {name: value for name, value in variables.items() if value}
-
-
-def host(variables: dict[str, str]) -> str | None:
-    """The node that a script has recorded. HOST is often only the address that a server listens on."""
-    short = variables.get("HOST", "")
-    name = variables.get("HOSTNAME") or ("" if "." in short else short)
-    return name if re.fullmatch(r"(?i)(?!localhost\b)[a-z][\w.-]*", name) else None
+            variables[token["name"].upper()] = (
+                token["double"] or token["single"] or token["bare"] or ""
+            ).strip()
+    return {name: value for name, value in variables.items() if value}, any_assignment

@@ -16,6 +16,8 @@ _WANTS_TERMINAL = (signal.SIGTTIN, signal.SIGTTOU)
 
 
 class Terminal:
+    """The controlling terminal of `run`, if it has one."""
+
     def __init__(self) -> None:
         self._descriptor = -1
         with suppress(OSError):

@@ -1,19 +1,16 @@
-"""`sweep`: cleans a node of leftover processes and their files. `steps` holds the order of things."""
+"""`sweep`: cleans a node of leftover processes and their files. Start with `steps`."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
 
-from .._job.policy import Policy
+from .._base.log import info, warn
 from .report import SweepReport
-from .request import Request
-from .steps import Sweep
+from .request import KILL_WAIT, Request
+from .steps import perform
 
 __all__ = ["SweepReport", "sweep"]
-
-GRACE, KILL_WAIT = 2, 10
-"""The defaults, in seconds. Leftovers have nothing to save, and the next job is waiting."""
 
 
 def sweep(
@@ -25,29 +22,21 @@ def sweep(
     exclusive: bool = False,
     user: int | str | None = None,
     all_users: bool = False,
+    whole_user: bool = False,
     older_than: float | None = None,
     gpu: bool | Iterable[int | str] | int | str = False,
+    port: Iterable[int | str] | int | str = (),
     max_gpu_mem: int | None = None,
-    grace: float = GRACE,
+    grace: float | None = None,
     kill_wait: float = KILL_WAIT,
     dry_run: bool = False,
+    check: bool = False,
 ) -> SweepReport:
-    """Does what `reaper sweep` does: see docs/sweep.md. Times are seconds, and sizes bytes.
+    """Does what `reaper sweep` does: see docs/reference/sweep.md. Times are seconds, and sizes bytes.
 
     Raises ValueError for a refused pattern or path, before anything is touched.
     """
-    request = Request(
-        patterns,
-        presets=presets,
-        paths=paths,
-        exclude=exclude,
-        job=job,
-        exclusive=exclusive,
-        user=user,
-        all_users=all_users,
-        older_than=older_than,
-        gpu=gpu,
-        max_gpu_mem=max_gpu_mem,
-        policy=Policy(grace=grace, kill_wait=kill_wait),
-    )
-    return Sweep(request, dry_run=dry_run).run()
+    report = perform(Request(**locals()), info)
+    for line in report.warnings:
+        warn(line)
+    return report

@@ -1,112 +1,145 @@
-"""Everything that a sweep asks of a file system, which may be a hung one."""
+"""Everything that a sweep asks of a file system, which may be a hung one.
+
+A thread that is stuck in a FUSE file system keeps its whole process from exiting. So all but /tmp and
+/dev/shm themselves, where a walk stops at any mount, is left to a process of its own.
+"""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Callable
+import stat
 
 from .. import _native
-from .._base.calls import relay
-from .._base.deadline import Deadline
-from .._base.remove import LEAST_TIME, NO_ANSWER, explain, remove_all
+from .._base.deadline import Deadline, map_with_deadline
+from .._base.paths import LEAST_TIME, SCRATCH, by_folder, remove_all
+from .._native import Extent
 from . import globs
-from .presets import PRECIOUS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Collection, Iterable
     from typing import Any, TypeAlias, TypeVar
 
     T = TypeVar("T")
-    Facts: TypeAlias = dict[str, Any]
-    """The fields of a `Survey`, or only its "obstacle"."""
+    FileId: TypeAlias = tuple[int, int]
 
-_LOCAL = b"btrfs devtmpfs ext2 ext3 ext4 f2fs overlay rootfs tmpfs xfs zfs".split()
-_FIELDS = ("uid", "mode", "inode", "modified", "changed", "bytes", "bound", "precious", "obstacle", "files")
+UNUSED, MAY_BE_OPEN, MAY_BE_MAPPED, IN_USE = range(4)
+"""The kernel's answers: see src/files/usage.rs."""
 
 
-def survey(wanted: dict[str, str], seconds: float) -> tuple[dict[str, list[str] | None], dict[str, Facts]]:
-    """Takes globs, each with its trusted start.
+class Facts:
+    """What is at and under a path."""
 
-    Returns the matches of each (None if there was no answer), and the facts about each match.
+    __slots__ = ("changed", "entries", "modified", "obstacle", "sockets", "uid", "usage")
+
+    def __init__(
+        self,
+        uid: int,
+        modified: float,
+        changed: float,
+        usage: int,
+        obstacle: str | None,
+        entries: list[tuple[str, int, FileId]],
+    ) -> None:
+        self.uid = uid
+        self.modified = modified
+        """The latest modification of anything in it."""
+        self.changed = changed
+        """Its own ctime."""
+        self.usage = usage
+        self.obstacle = obstacle
+        """Why not all of it could be deleted."""
+        self.entries = entries
+        """The name, mode and id of all that is there, the path itself first."""
+        self.sockets: list[FileId] = []
+        """A process holds a bound socket, not the file that names it. These are the ones in it."""
+
+    @property
+    def inode(self) -> int:
+        return self.entries[0][2][1]
+
+    @property
+    def files(self) -> list[FileId]:
+        return [id for _, _, id in self.entries] + self.sockets
+
+
+def survey(
+    wanted: dict[str, str], paths: Collection[str], seconds: float
+) -> tuple[dict[str, list[str] | None], dict[str, Facts | str]]:
+    """Takes globs, each with its trusted start, and plain paths.
+
+    Returns the matches of each glob (None if there was no answer), and the facts about each path that exists,
+    or why there are none.
     """
     try:
-        return _at_safe_distance(list(map(globs.fixed_part, wanted)), _survey, wanted, seconds)
+        return _at_safe_distance(
+            [*wanted.values(), *map(os.path.dirname, paths)], _survey, seconds, wanted, paths
+        )
     except OSError:
-        return dict.fromkeys(wanted), {}
+        return dict.fromkeys(wanted), dict.fromkeys(paths, _native.NO_ANSWER)
 
 
-def remove(paths: list[tuple[str, int]], seconds: float) -> list[str | None]:
-    """Takes paths with their inodes. Returns why not, or None, for each."""
+def remove(inodes: dict[str, int], seconds: float) -> dict[str, str]:
+    """Returns the paths that stay, and why."""
     try:
-        return _at_safe_distance([path for path, _ in paths], remove_all, paths, seconds)
+        return _at_safe_distance(map(os.path.dirname, inodes), _remove, seconds, inodes)
     except OSError as error:
-        return [str(error)] * len(paths)
+        return dict.fromkeys(inodes, str(error))
 
 
-def _at_safe_distance(
-    folders: list[str], work: Callable[[Any, float], T], items: object, seconds: float
-) -> T:
-    """Local disks are worth no process of their own."""
-    seconds, remote = max(seconds, LEAST_TIME), _remote_mounts()
-    if all(_stays_local(folder, remote) for folder in set(folders)):
-        return work(items, seconds)
+def _at_safe_distance(folders: Iterable[str], work: Callable[..., T], seconds: float, *arguments: Any) -> T:
+    seconds = max(seconds, LEAST_TIME)
+    if all(f"{folder}/" in SCRATCH for folder in set(folders)):
+        return work(*arguments, seconds)
     from .isolated import call
 
-    return call(work, items, seconds, seconds=seconds + LEAST_TIME)
+    return call(work, *arguments, seconds, seconds=seconds + LEAST_TIME)
 
 
-def _remote_mounts() -> list[str]:
-    with open("/proc/self/mountinfo", "rb") as table:
-        points = [line.split()[4] for line in table if line.partition(b" - ")[2].split()[0] not in _LOCAL]
-    plain = [re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), point) for point in points]
-    return [os.fsdecode(point).rstrip("/") + "/" for point in plain]
+def _remove(inodes: dict[str, int], seconds: float) -> dict[str, str]:
+    return remove_all(inodes, Extent.ONLY_UNUSED, seconds)
 
 
-def _stays_local(folder: str, remote: list[str]) -> bool:
-    if any(f"{folder}/".startswith(point) or point.startswith(folder.rstrip("/") + "/") for point in remote):
-        return False
-    # From the top down, so that no symlink is followed in order to find one.
-    return not any(os.path.islink(folder[: slash.start()]) for slash in re.finditer("/|$", folder))
+def _survey(
+    wanted: dict[str, str], paths: Collection[str], seconds: float
+) -> tuple[dict[str, list[str] | None], dict[str, Facts | str]]:
+    deadline, listings = Deadline(seconds), globs.Listings()
+
+    def expand(glob: str) -> list[str] | None:
+        try:
+            return globs.expand(glob, wanted[glob], listings)
+        except OSError:
+            return None
+
+    expanded = map_with_deadline("glob", list(wanted), expand, Deadline(seconds / 2))
+    everything = {*paths, *(path for matches in expanded.values() for path in matches or ())}
+    facts: dict[str, Facts | str] = {}
+    for path, answer in (
+        by_folder(sorted(everything), _native.survey, deadline.left).items() if everything else ()
+    ):
+        found, trouble = (None, answer) if isinstance(answer, str) else answer
+        if found and found[-1]:
+            facts[path] = Facts(*found)
+        elif trouble:
+            facts[path] = trouble
+    _add_sockets({path: it for path, it in facts.items() if isinstance(it, Facts) and _has_bound_socket(it)})
+    return {glob: expanded.get(at) for at, glob in enumerate(wanted)}, facts
 
 
-def _survey(wanted: dict[str, str], seconds: float) -> tuple[dict[str, list[str] | None], dict[str, Facts]]:
-    deadline = Deadline(seconds)
-    expanded = relay("glob", list(wanted.items()), _expand, Deadline(seconds / 2))
-    paths = sorted({path for matches in expanded.values() for path in matches or ()})
-    precious = _native.Patterns([PRECIOUS] if paths else [])
-    surveyed = relay("survey", paths, lambda path: _facts(path, precious, deadline), deadline)
-    facts = {path: surveyed.get(at, {"obstacle": NO_ANSWER}) for at, path in enumerate(paths)}
-    _add_sockets({path: found for path, found in facts.items() if found.get("bound")})
-    return {glob: expanded.get(at) for at, glob in enumerate(wanted)}, {p: f for p, f in facts.items() if f}
-
-
-def _expand(glob: tuple[str, str]) -> list[str] | None:
-    try:
-        return globs.expand(*glob)
-    except OSError:
-        return None
-
-
-def _facts(path: str, precious: _native.Patterns, deadline: Deadline) -> Facts:
-    try:
-        found = _native.survey(path, precious, deadline.left)
-    except FileNotFoundError:
-        return {}
-    except OSError as error:
-        return {"obstacle": explain(error)}
-    return {field: getattr(found, field) for field in _FIELDS}
+def _has_bound_socket(facts: Facts) -> bool:
+    return facts.usage == IN_USE and any(stat.S_ISSOCK(mode) for _, mode, _ in facts.entries)
 
 
 def _add_sockets(bound: dict[str, Facts]) -> None:
-    """A process holds a bound socket, not the file that names it. Adds those sockets to each path's files."""
     if not bound:
         return
-    import socket
+    from .._base.ports import socket_device
 
-    with socket.socket(socket.AF_UNIX) as any_socket, open("/proc/net/unix", "rb") as table:
-        device = os.fstat(any_socket.fileno()).st_dev
-        rows = [os.fsdecode(line).rstrip("\n").split(None, 7) for line in table]
-    for path, found in bound.items():
-        inodes = [row[6] for row in rows if len(row) == 8 and f"{row[7]}/".startswith(f"{path}/")]
-        found["files"] += [(device, int(inode)) for inode in inodes if inode.isdecimal()]
+    device = socket_device()
+    with open("/proc/net/unix", "rb") as table:
+        for row in (os.fsdecode(line).rstrip("\n").split(None, 7) for line in table):
+            path = row[7] if len(row) == 8 and row[6].isdecimal() else ""
+            while path:
+                if path in bound:
+                    bound[path].sockets.append((device, int(row[6])))
+                path = path.rpartition("/")[0]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import errno
 import os
 import re
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
 
-from .._base.paths import holds_a_home, landmark, names_in
+from .._base.paths import SCRATCH, holds_a_home, names_in, shared_or_home
 
 _MOST_NAMES = 256
 
@@ -34,7 +34,7 @@ def checked_glob(glob: str) -> str:
         raise ValueError(f"refusing the path {glob!r}: it is not absolute; is a shell variable unset?")
     if ".." in names or "**" in names or "\0" in full or len(names) > _MOST_NAMES:
         raise ValueError(f"refusing the path {glob!r}: it has .., **, a NUL or over {_MOST_NAMES} parts")
-    if folder := landmark(_stem(names), fnmatchcase):
+    if folder := shared_or_home(_stem(names), fnmatchcase):
         raise ValueError(f"refusing the path {glob!r}: it names all of {folder}; is a shell variable unset?")
     return "/" + "/".join(names) + ("/" if full.endswith("/") else "")
 
@@ -45,7 +45,14 @@ def fixed_part(glob: str) -> str:
     return "/" + "/".join(names[: next((at for at, name in enumerate(names) if _is_wild(name)), len(names))])
 
 
-def expand(glob: str, trusted: str) -> list[str]:
+class Listings(dict[str, list[str]]):
+    """Each folder is listed once, however many globs look into it."""
+
+    def __missing__(self, folder: str) -> list[str]:
+        return self.setdefault(folder, os.listdir(folder))
+
+
+def expand(glob: str, trusted: str, listings: Listings) -> list[str]:
     """Symlinks are followed only in `trusted`, the start of the glob. A final slash asks for folders."""
     names, depth = names_in(glob), len(names_in(trusted))
     paths = [os.path.realpath(trusted)]
@@ -56,21 +63,31 @@ def expand(glob: str, trusted: str) -> list[str]:
         if names_all and (home := next(filter(holds_a_home, paths), None)):
             raise ValueError(f"refusing the path {glob!r}: it names all of {home}, which is or holds a home")
         if reached < len(names):
-            paths = [os.path.join(path, entry) for path in paths for entry in _matches(path, names[reached])]
+            paths = [
+                os.path.join(path, entry)
+                for path in paths
+                for entry in _matches(path, names[reached], listings)
+            ]
     if glob.endswith("/"):
         paths = [path for path in paths if not os.path.islink(path) and os.path.isdir(path)]
-    return sorted(path for path in paths if not landmark(names_in(path)))
+    home = os.path.normpath(os.path.expanduser("~"))
+    may_be_shared = {path for path in paths if not path.startswith(SCRATCH) or home.startswith(path)}
+    return sorted(path for path in paths if path not in may_be_shared or not shared_or_home(names_in(path)))
 
 
-def _matches(folder: str, name: str) -> list[str]:
+def _matches(folder: str, name: str, listings: Listings) -> list[str]:
     try:
         if os.path.islink(folder):
             return []
         if not _is_wild(name):
             return [name] if os.path.lexists(os.path.join(folder, name)) else []
-        entries = os.listdir(folder)
+        entries = listings[folder]
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG):
             return []
         raise
-    return [entry for entry in entries if fnmatchcase(entry, name) and (entry[0] != "." or name[0] == ".")]
+    return [
+        entry
+        for entry in filter(re.compile(translate(name)).match, entries)
+        if entry[0] != "." or name[0] == "."
+    ]

@@ -6,17 +6,28 @@ from .._base.deadline import Deadline
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any, TypeAlias
+    from typing import Any
 
-    Card: TypeAlias = dict[str, Any]
-    """index, uuid, minor (the N of /dev/nvidiaN), used (bytes) and pids. What is withheld is None."""
+_PROCESS_LISTS = ("ComputeRunningProcesses", "GraphicsRunningProcesses", "MPSComputeRunningProcesses")
 
 
-def is_named(card: Card, ids: list[str] | None) -> bool:
-    return ids is None or any(
-        each == str(card["index"]) or (card["uuid"] or "").startswith(each) for each in ids
-    )
+class Card:
+    """One GPU. What the driver withholds is None, and `trouble` says why."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.uuid: str | None = None
+        self.minor: int | None = None
+        """The N of /dev/nvidiaN."""
+        self.used: int | None = None
+        """In bytes."""
+        self.pids: list[int] = []
+        self.trouble: str | None = None
+
+    def is_named(self, ids: list[str] | None) -> bool:
+        return ids is None or any(
+            each == str(self.index) or (self.uuid or "").startswith(each) for each in ids
+        )
 
 
 def cards(ids: list[str] | None, limit: int | None, seconds: float) -> list[Card]:
@@ -29,39 +40,39 @@ def cards(ids: list[str] | None, limit: int | None, seconds: float) -> list[Card
         if error.value in (pynvml.NVML_ERROR_DRIVER_NOT_LOADED, pynvml.NVML_ERROR_LIBRARY_NOT_FOUND):
             return []
         raise
-
-    def answer(question: Callable[..., Any], *arguments: object) -> Any:
-        try:
-            return question(*arguments)
-        except pynvml.NVMLError:
-            return None
-
-    def used(handle: object) -> int | None:
-        # The first version of this call counts what the driver reserves; nvidia-smi does not.
-        memory = answer(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-        memory = memory or answer(pynvml.nvmlDeviceGetMemoryInfo, handle)
-        return memory.used if memory else None
-
-    def card(index: int) -> Card | None:
-        try:
-            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        except pynvml.NVMLError as error:
-            hidden = error.value == pynvml.NVML_ERROR_NO_PERMISSION
-            return None if hidden else {"index": index, "uuid": None, "minor": None, "used": None, "pids": []}
-        uuid = answer(pynvml.nvmlDeviceGetUUID, handle)
-        return {
-            "index": index,
-            "uuid": uuid.decode() if isinstance(uuid, bytes) else uuid,
-            "minor": answer(pynvml.nvmlDeviceGetMinorNumber, handle),
-            "used": used(handle),
-            "pids": [each.pid for each in answer(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()],
-        }
-
     found: list[Card] = []
 
     def below_limit() -> bool:
-        found[:] = filter(None, map(card, range(pynvml.nvmlDeviceGetCount())))
-        return not limit or all((each["used"] or 0) < limit for each in found if is_named(each, ids))
+        found[:] = filter(None, map(_card, range(pynvml.nvmlDeviceGetCount())))
+        return not limit or all((each.used or 0) < limit for each in found if each.is_named(ids))
 
     Deadline(seconds).wait_until(below_limit, longest_pause=0.1)
     return found
+
+
+def _card(index: int) -> Card | None:
+    """None for a GPU that is not the caller's to see."""
+    import pynvml
+
+    card = Card(index)
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    except pynvml.NVMLError as error:
+        card.trouble = str(error)
+        return None if error.value == pynvml.NVML_ERROR_NO_PERMISSION else card
+
+    def ask(question: str, *arguments: object) -> Any:
+        try:
+            return getattr(pynvml, f"nvmlDeviceGet{question}")(handle, *arguments)
+        except (pynvml.NVMLError, AttributeError) as error:
+            card.trouble = card.trouble or str(error)
+            return None
+
+    card.minor = ask("MinorNumber")
+    # The first version of this call counts what the driver reserves; nvidia-smi does not.
+    memory = ask("MemoryInfo", getattr(pynvml, "nvmlMemory_v2", None)) or ask("MemoryInfo")
+    card.used = memory.used if memory else None
+    uuid = ask("UUID")
+    card.uuid = uuid.decode() if isinstance(uuid, bytes) else uuid
+    card.pids = [each.pid for kind in _PROCESS_LISTS for each in ask(kind) or ()]
+    return card

@@ -2,11 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from .. import _native
+from .._job.programs import FOLDER, PYTHON
+from .._native import Patterns, Process
 
-_FOLDER = r"(?:[^ ]*/)?"
-_PYTHON = rf"{_FOLDER}(?:python|pypy)[0-9.]*t?(?: -[bdeiopqsuv]+| -[wx] ?[^ ]+)*"
-ANY_PYTHON = rf"(?i)^{_PYTHON}(?: |$)"
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from .._base.settings import Settings
+
+
+class Ipc:
+    """Where a framework leaves IPC files. A match of `glob` is not one for its name alone: see `paths.is_ipc`."""
+
+    def __init__(
+        self, glob: str, shape: str | None = None, *, contents: str | None = None, held: bool = True
+    ) -> None:
+        self.glob = glob
+        self.shape = shape
+        """The exact form of the names that it generates."""
+        self.contents = contents
+        """Set if those are folders: the form of the files in them, besides sockets."""
+        self.held = held
+        """Whether a live program keeps it open. If not, the kernel's word that it is unused says little."""
+
+
+class Told(Ipc):
+    """A glob from a settings file, whose author has vouched for all that it matches."""
 
 
 class Preset:
@@ -19,51 +42,66 @@ class Preset:
         programs: str = "",
         modules: str = "",
         scripts: str = "",
-        variable: str | None = None,
-        paths: tuple[str, ...] = (),
-        builds_on: tuple[str, ...] = (),
+        variable: str = "",
+        paths: Sequence[Ipc] = (),
     ) -> None:
         forms = (
             titles,
-            programs and rf"(?:{_PYTHON} )?{_FOLDER}(?:{programs})(?: |$)",
-            modules and rf"{_PYTHON} -m ?(?:{modules})(?:[. ]|$)",
-            scripts and rf"{_PYTHON} {_FOLDER}(?:{scripts})(?: |$)",
+            programs and rf"(?:{PYTHON} )?{FOLDER}(?:{programs})(?: |$)",
+            modules and rf"{PYTHON} -m ?(?:{modules})(?:[. ]|$)",
+            scripts and rf"{PYTHON} {FOLDER}(?:{scripts})(?: |$)",
         )
-        self.pattern = f"(?i)^(?:{'|'.join(filter(None, forms))})"
+        self.pattern = f"(?i)^(?:{'|'.join(filter(None, forms))})" if any(forms) else "^\0"
         self.variable = variable
         """A Python process with this in its environment is one of the framework's workers."""
-        self.paths = paths
-        self.builds_on = builds_on
-        """The presets whose paths it leaves too."""
+        self.paths = tuple(paths)
 
 
-_UUID_SOCKET = "/tmp/????????-????-4???-[89ab]???-????????????"
+_RANDOM = "[a-z0-9_]{8}"
+"""What Python's tempfile adds to a name."""
+SHARED_MEMORY = Ipc("/dev/shm/psm_*", "psm_[0-9a-f]{8}")
+PYTHONS_FOLDER = Ipc("/tmp/pymp-*", f"pymp-{_RANDOM}", contents=rf"pym-\d+-{_RANDOM}", held=False)
+TORCH_SEGMENT = Ipc("/dev/shm/torch_*", r"torch_(\d+)_\d+(?:_\d+)?", held=False)
+NCCL = Ipc("/dev/shm/nccl-*", r"nccl-[A-Za-z0-9]{6}|nccl-shm-(?:recv|send)-[0-9a-f]+(?:-\d+)+")
+_VLLM = (
+    SHARED_MEMORY,
+    NCCL,
+    Ipc("/dev/shm/vllm[-_]*", r"vllm_(?:offload|ec)_[-\w]+\.mmap"),
+    Ipc("/tmp/vllm[-_]*", "vllm_dist_[0-9a-f]{32}", held=False),
+    Ipc("/tmp/????????-????-4???-[89ab]???-????????????", held=False),
+)
+_TORCH = (
+    TORCH_SEGMENT,
+    NCCL,
+    PYTHONS_FOLDER,
+    Ipc("/tmp/torchelastic_*", f"torchelastic_{_RANDOM}", contents=r"error\.json", held=False),
+    Ipc("/tmp/torch-shm-dir-*", "torch-shm-dir-[A-Za-z0-9]{6}", contents="", held=False),
+)
+ONLY_IF_HELD = (
+    Ipc("/dev/shm/sem.mp-*", rf"sem\.mp-{_RANDOM}"),
+    Ipc("/dev/shm/sem.loky-*", rf"sem\.loky-\d+-{_RANDOM}"),
+    Ipc(
+        "/dev/shm/joblib_memmapping_folder_*",
+        r"joblib_memmapping_folder_\d+_[-\w]+",
+        contents=r"[-\d]+[0-9a-f]{32}\.pkl",
+    ),
+)
+"""Any Python program makes these, so they go only with a process that was using them."""
 
 PRESETS = {
     "vllm": Preset(
-        titles="vllm::",
-        programs="vllm|vllm-router",
-        modules="vllm|vllm_router",
-        paths=(
-            "/dev/shm/psm_*",
-            "/dev/shm/vllm-*",
-            "/dev/shm/vllm_*",
-            "/dev/shm/nccl-*",
-            "/tmp/vllm-*",
-            "/tmp/vllm_dist_*",
-            _UUID_SOCKET,
-        ),
+        titles="vllm::", programs="vllm|vllm-router|vllm-rs", modules="vllm|vllm_router", paths=_VLLM
     ),
     "sglang": Preset(
-        titles="sglang::",
+        titles="sglang::|sgl_diffusion::",
         programs="sglang",
         modules="sglang|sglang_router",
         paths=(
-            "/dev/shm/sgl_shm_*",
-            "/dev/shm/sglang_loads_*",
-            "/dev/shm/multi_tokenizer_args_*",
-            "/dev/shm/cuda.shm.*",
-            "/dev/shm/nccl-*",
+            Ipc("/dev/shm/sgl_shm_*", r"sgl_shm_[a-z]+_\d+_[0-9a-f]{8}"),
+            Ipc("/dev/shm/sglang_loads_*", r"sglang_loads_[-\w.]+_[0-9a-f]{8}\.shm"),
+            Ipc("/dev/shm/multi_tokenizer_args_*", r"multi_tokenizer_args_\d+", held=False),
+            Ipc("/dev/shm/cuda.shm.*", r"cuda\.shm(?:\.[0-9a-f]+){3}"),
+            NCCL,
         ),
     ),
     "torch": Preset(
@@ -71,63 +109,103 @@ PRESETS = {
         programs="torchrun|torch_shm_manager",
         modules=r"torch\.distributed\.(?:run|launch)",
         variable="TORCHELASTIC_RUN_ID",
-        paths=(
-            "/dev/shm/torch_[0-9]*_*",
-            "/dev/shm/nccl-*",
-            "/tmp/torchelastic_*",
-            "/tmp/torch-shm-dir-*",
-            "/tmp/pymp-*",
-        ),
+        paths=_TORCH,
     ),
     "ray": Preset(
-        titles="ray::",
+        titles="ray::|ray-dashboard-",
         programs="raylet|gcs_server",
         scripts=r"ray/(?:_private|autoscaler|dashboard)/[^ ]*\.py",
-        paths=("/tmp/ray/session_*/sockets",),
+        paths=(Ipc("/tmp/ray/session_*/sockets"),),
     ),
     "trtllm": Preset(
         programs="trtllm-serve|trtllm-llmapi-launch",
-        titles=rf"{_FOLDER}bash {_FOLDER}trtllm-llmapi-launch(?: |$)",
+        titles=rf"{FOLDER}bash {FOLDER}trtllm-llmapi-launch(?: |$)",
         modules=r"tensorrt_llm|mpi4py\.futures\.server",
-        paths=("/dev/shm/vader_segment.*", "/dev/shm/sm_segment.*", "/dev/shm/nccl-*"),
+        paths=(
+            Ipc("/dev/shm/vader_segment.*", r"vader_segment\.[-\w.]+\.[0-9a-f]+\.\d+"),
+            Ipc("/dev/shm/sm_segment.*", r"sm_segment\.[-\w.]+\.[0-9a-f]+\.\d+"),
+            NCCL,
+        ),
     ),
     "prime-rl": Preset(
-        titles="prime-rl::",
-        modules="prime_rl",
-        scripts=r"prime_rl/[^ ]*\.py",
-        builds_on=("vllm", "torch"),
+        titles="prime-rl::", modules="prime_rl", scripts=r"prime_rl/[^ ]*\.py", paths=(*_VLLM, *_TORCH)
     ),
 }
+"""The frameworks, which `all` stands for."""
 
-CHILD_ONLY = r"(?i)^(?:vllm::enginecor|vllm::worker|sglang::schedul|sglang::detoken|pt_data_worker$)"
-"""Workers that only ever run as children of their launcher's interpreter. A comm is cut at 15 bytes."""
-
-LAUNCHERS = ("raylet",)
-"""The other programs that start such workers."""
-
-ONLY_IF_HELD = ("/dev/shm/sem.mp-*", "/dev/shm/sem.loky-*", "/dev/shm/joblib_memmapping_folder_*")
-"""Any Python program makes these, so they go only with a process that was using them."""
-
-ONLY_SOCKETS = (_UUID_SOCKET,)
-
-MAY_BE_OWNED_BY = {
-    "/dev/shm/psm_*": r"multiprocessing\.resource_tracker import main",
-    "/tmp/pymp-*": ANY_PYTHON,
-}
-"""Other programs make these too, and need not hold them. One stays while an older such process runs."""
-
-NAMES_ITS_OWNER = r"/dev/shm/torch_(\d+)_"
-"""It stays while the process with that pid runs."""
-
-PRECIOUS = (
-    r"log|cache|std(?:out|err)|^conda-meta$|^\.git$|\.(?:cfg|csv|err|ipynb|jsonl|md|out|pt|py|sh|txt|ya?ml)$"
+MULTIPROCESSING = "multiprocessing"
+_MULTIPROCESSING = Preset(
+    titles=rf"{PYTHON} -c (?:import sys; )?from multiprocessing\.(?:spawn|forkserver) import"
 )
-"""A preset never removes a path that has, or holds, such a name: logs, caches, environments and code."""
+"""It takes only those whose parent has died. A program may mean them to outlive it, so it is not in `all`."""
 
-LARGEST_OUTSIDE_SHM = 64 << 10
-"""What goes on in /tmp is sockets and rendezvous files. Anything larger is somebody's data."""
+_ANY_PYTHON = rf"(?i)^{PYTHON}(?: |$)"
+_INITS = "^(?:catatonit|docker-init|dumb-init|init|systemd|tini)$"
 
 
-def paths_of(names: Iterable[str]) -> list[str]:
-    leaving = [each for name in names for each in (name, *PRESETS[name].builds_on)]
-    return [path for name in leaving for path in PRESETS[name].paths]
+def choose(names: Iterable[str], settings: Settings) -> dict[str, Preset]:
+    """The presets of these names. Those of the settings are checked even if they are not chosen."""
+    known = PRESETS | {MULTIPROCESSING: _MULTIPROCESSING}
+    for name, (file, fields) in settings.presets.items():
+        try:
+            known[name] = _from_settings(name, fields, known)
+        except ValueError as error:
+            raise ValueError(f"{file}: presets.{name}: {error}") from None
+    for name in names:
+        if name not in (*known, "all"):
+            raise ValueError(f"there is no preset {name!r}: choose from {', '.join(known)} and all")
+    return {name: it for name, it in known.items() if name in names or ("all" in names and name in PRESETS)}
+
+
+def _from_settings(name: str, fields: dict[str, str | list[str]], known: dict[str, Preset]) -> Preset:
+    from .globs import checked_glob
+
+    if name in (*PRESETS, MULTIPROCESSING, "all") or "," in name:
+        raise ValueError("choose a name that has no comma, and is not a built-in preset's")
+    texts = {key: value for key, value in fields.items() if isinstance(value, str)}
+    for key, text in texts.items():
+        try:
+            Patterns([text])
+        except ValueError as error:
+            raise ValueError(f"{key}: {error}") from None
+    for other in set(fields.get("builds_on", ())) - known.keys():
+        raise ValueError(f"builds_on: there is no preset {other!r} above this one")
+    inherited = [path for other in fields.get("builds_on", ()) for path in known[other].paths]
+    try:
+        own = [Told(checked_glob(glob), held=False) for glob in fields.get("paths", ())]
+    except ValueError as error:
+        raise ValueError(f"paths: {error}") from None
+    preset = Preset(**texts, paths=(*own, *inherited))
+    Patterns([preset.pattern])
+    return preset
+
+
+class Frameworks:
+    """Tells whose a process is, and remembers those that may come back to a framework's files."""
+
+    def __init__(self, chosen: dict[str, Preset]) -> None:
+        self.presets = PRESETS | {MULTIPROCESSING: _MULTIPROCESSING} | chosen
+        self._compiled = Patterns(
+            [*(preset.pattern for preset in self.presets.values()), _ANY_PYTHON, _INITS]
+        )
+        self.patterns = [self._compiled]
+        """What a scan must find for `add`. That includes the inits, whose children a bare sweep looks at."""
+        self.names: dict[Process, list[str]] = {}
+        self.pythons: list[Process] = []
+
+    def add(self, processes: Sequence[Process]) -> dict[Process, list[str]]:
+        """Returns those that are any framework's, with its names."""
+        names = list(self.presets)
+        places = {process: found for process in processes if (found := self._compiled.matching(process))}
+        new = {process: [names[at] for at in found if at < len(names)] for process, found in places.items()}
+        pythons = [process for process, found in places.items() if len(names) in found]
+        variables = {name: preset.variable for name, preset in self.presets.items() if preset.variable}
+        for process, values in zip(
+            pythons, _native.variables(pythons, list(variables.values())), strict=True
+        ):
+            by_variable = [name for name, value in zip(variables, values or (), strict=False) if value]
+            new[process] = sorted({*new[process], *by_variable}, key=names.index)
+        new = {process: found for process, found in new.items() if found}
+        self.names |= new
+        self.pythons += pythons
+        return new

@@ -1,27 +1,46 @@
-"""Asks Slurm's controller whether jobs are still live."""
+"""Asks Slurm which jobs are live, and when the others ended.
+
+Each question is about one job or one user: asked about more, squeue downloads every job of the cluster.
+"""
 
 from __future__ import annotations
 
 import os
 import re
 import time
-from collections.abc import Iterable
 from functools import cached_property
 
 from .. import _native
+from .._base import slurm
+from .._base.deadline import Deadline
 from .._base.process import lookup
-from .._native import Process
-from .reasons import Doubt, Hint
 
-_ENDED = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
-_CONTROLLER_TIME = 3.0
-_USUAL_FOLDERS = ("/usr/bin", "/usr/local/bin", "/opt/slurm/bin")
-_PASSED_ON = ("LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
-"""Others, such as SQUEUE_STATES, could hide a live job."""
+_ENDED = (
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+)
+_ALL_QUESTIONS_TIME = 10.0
 
 
-def _doubt(text: str) -> Doubt:
-    return Doubt(f"{text}; --exclusive takes it")
+class NoAnswer(Exception):
+    """Slurm cannot be asked, or its answer cannot be believed. The text says why."""
+
+
+class SlurmJob:
+    """A row of squeue's. A time that Slurm does not have is None."""
+
+    def __init__(self, id: str, state: str, start: str, end: str) -> None:
+        self.id = id
+        self.state = state
+        self.start = float(start) if start.isdecimal() else None
+        self.end = float(end) if end.isdecimal() else None
 
 
 class Controller:
@@ -29,102 +48,107 @@ class Controller:
 
     def __init__(self) -> None:
         self._trouble: str | None = None
-        self._states: dict[str, str | None] = {}
-        """None for a job that has ended."""
-        self._oldest: dict[int, tuple[float, str] | None] = {}
+        self._time_spent = 0.0
+        self._jobs: dict[str, SlurmJob | None] = {}
+        self._ends: dict[str, float | None] = {}
+        self._lacks_accounts = False
+        self._jobs_here: dict[int, list[SlurmJob]] = {}
 
     @cached_property
     def folder(self) -> str | None:
-        """Where Slurm's commands are, if this node has them."""
-        folders = (*filter(os.path.isabs, os.get_exec_path()), *_USUAL_FOLDERS)
-        return next((folder for folder in folders if os.access(f"{folder}/squeue", os.X_OK)), None)
+        return slurm.find_commands()
 
-    def load(self, jobs: Iterable[str]) -> None:
-        # One number that squeue cannot read would fail the question for all.
-        readable = [job for job in jobs if len(job) < 11 and 0 < int(job) < 1 << 31]
-        new = sorted(job for job in readable if job not in self._states)
-        # Asked about a single job, the controller treats one that it has forgotten as an error.
-        forgotten = "Invalid job id specified" if len(new) == 1 else None
-        if new and (live := self._live_jobs("-j", ",".join(new), no_such=forgotten)) is not None:
-            self._states.update(dict.fromkeys(new))
-            self._states.update({job: state for job, state, _ in live})
+    def job(self, id: str, uid: int) -> SlurmJob | None:
+        """None if the controller has forgotten it, which it does some minutes after the end. `uid` runs in it."""
+        if id not in self._jobs:
+            if len(id) > 10 or not 0 < int(id) < 1 << 31:
+                raise NoAnswer("that is no job id")
+            rows = self._squeue("-j", id, no_such="Invalid job id specified") or []
+            self._jobs[id] = next((row for row in rows if row.id == id), None)
+        if not self._jobs[id]:
+            self._refuse_if_private(uid)
+        return self._jobs[id]
 
-    def why_live(self, job: str) -> str | None:
-        """None if the job has ended."""
-        self.load([job])
-        if job not in self._states:
-            cause = self._trouble or "that is no job id"
-            return _doubt(f"cannot tell whether Slurm job {job} has ended ({cause})")
-        state = self._states[job]
-        return state and Hint(f"Slurm job {job} is {state.lower()}; --job {job} takes it")
+    def is_live(self, job: SlurmJob) -> bool:
+        if job.state == "COMPLETING" and job.end is not None:
+            return time.time() - job.end <= self._kill_wait
+        return job.state not in _ENDED
 
-    def why_maybe_live(self, process: Process) -> str | None:
-        """For a process that shows no job: None if its user has no live job here that is older than it."""
-        if process.uid not in self._oldest:
-            user = ("-u", str(process.uid))
-            node = os.environ.get("SLURMD_NODENAME")
-            if not node and not self._may_be_compute_node:
-                return None
-            # Slurm may know this node by another name than its own; then all of the user's jobs count.
-            here = ("-w", node or "localhost")
-            live = self._live_jobs(*user, *here, no_such="Invalid node name", instead=user)
-            if live is None:
-                return _doubt(f"it shows no job, and Slurm cannot be asked ({self._trouble})")
-            starts = ((float(start), job) for job, _, start in live if start.isdecimal())
-            self._oldest[process.uid] = min(starts, default=None)
-        oldest = self._oldest[process.uid]
-        if oldest and oldest[0] <= process.start_time:
-            return _doubt(f"it shows no Slurm job, but could be from live job {oldest[1]}")
-        return None
+    def end_in_accounts(self, id: str) -> float | None:
+        """For a job that the controller has forgotten. Not every cluster keeps accounts."""
+        if id not in self._ends:
+            try:
+                lines = (
+                    []
+                    if self._lacks_accounts
+                    else slurm.ask(self.folder, "sacct", "-nPX", "-o", "End", "-j", id)
+                )
+            except OSError:
+                lines, self._lacks_accounts = [], True
+            self._ends[id] = float(lines[-1]) if lines and lines[-1].isdecimal() else None
+        return self._ends[id]
+
+    def jobs_here(self, uid: int, *, afresh: bool = False) -> list[SlurmJob]:
+        """A user's jobs that have begun on this node and have not ended."""
+        if afresh or uid not in self._jobs_here:
+            self._refuse_if_private(uid)
+            user = ("-u", str(uid))
+            rows = self._squeue(*user, "-w", ",".join(sorted(self.node_names)), no_such="Invalid node name")
+            # Slurm may know this node by yet another name; then all of the user's jobs count.
+            rows = self._squeue(*user) if rows is None else rows
+            self._jobs_here[uid] = [row for row in rows or () if row.state not in (*_ENDED, "PENDING")]
+        return self._jobs_here[uid]
 
     @cached_property
-    def _may_be_compute_node(self) -> bool:
-        """A workstation may have Slurm's commands too. Where /proc hides PID 1, it hides slurmd."""
-        daemons = _native.Patterns(["^slurm(?:d|stepd)$"])
-        return not lookup(1) or any(map(daemons.matching, _native.scan(daemons)))
+    def node_names(self) -> set[str]:
+        """What Slurm calls this node. It is empty on one that runs no jobs, such as a login node."""
+        if name := os.environ.get("SLURMD_NODENAME"):
+            return {name}
+        daemons = [it for it in _native.scan([_native.Patterns(["^slurmd$"])]) if it.comm == "slurmd"]
+        named = {found[1] for it in daemons if (found := re.search(r" -N ?(\S+)", " ".join(it.cmdline)))}
+        if named or (not daemons and lookup(1)):  # Where /proc hides PID 1, it hides slurmd.
+            return named
+        try:
+            return set(" ".join(slurm.ask(self.folder, "scontrol", "show", "aliases")).split())
+        except OSError:
+            return {os.uname().nodename.partition(".")[0]}
 
-    def _live_jobs(
-        self, *narrowing: str, no_such: str | None = None, instead: tuple[str, ...] = ()
-    ) -> list[list[str]] | None:
-        """The id, state and start of each. After the error `no_such`, it asks `instead`, or finds none."""
-        lines = self._ask("squeue", "-h", "-a", "-t", "all", "-o", "%A|%T|%S|%e", *narrowing)
-        if lines is None:
-            if not (no_such and self._trouble and no_such in self._trouble):
-                return None
-            self._trouble = None
-            return self._live_jobs(*instead) if instead else []
-        rows = [line.strip().split("|") for line in lines if line.strip() and not line.startswith("squeue:")]
-        if any(len(row) != 4 for row in rows):
-            self._trouble = "squeue's answer cannot be read"
-            return None
-        return [[job, state, start] for job, state, start, end in rows if not self._is_over(state, end)]
+    def _refuse_if_private(self, uid: int) -> None:
+        hides_jobs = uid != os.geteuid() != 0 and re.search(
+            r"(?m)^PrivateData *=.*\bjobs\b", self._configuration
+        )
+        if hides_jobs:
+            raise NoAnswer("Slurm shows no other user's jobs here")
 
-    def _is_over(self, state: str, end: str) -> bool:
-        if state == "COMPLETING" and end.isdecimal():
-            return time.time() - int(end) > self._kill_wait
-        return state in _ENDED.split()
+    @cached_property
+    def _configuration(self) -> str:
+        return "\n".join(self._ask("scontrol", "show", "config") or ())
 
     @cached_property
     def _kill_wait(self) -> float:
-        settings = "\n".join(self._ask("scontrol", "show", "config") or ())
-        found = re.search(r"^KillWait *= *(\d+)", settings, re.MULTILINE)
+        found = re.search(r"(?m)^KillWait *= *(\d+)", self._configuration)
         return float(found[1]) if found else float("inf")
 
-    def _ask(self, program: str, *arguments: str) -> list[str] | None:
-        from .isolated import run
+    def _squeue(self, *narrowing: str, no_such: str | None = None) -> list[SlurmJob] | None:
+        """None after the error `no_such`."""
+        lines = self._ask("squeue", "-h", "-a", "-t", "all", "-o", "%A|%T|%S|%e", *narrowing, no_such=no_such)
+        rows = [line.split("|") for line in lines or ()]
+        if any(len(row) != 4 for row in rows):
+            self._trouble = "squeue's answer cannot be read"
+            raise NoAnswer(self._trouble)
+        return None if lines is None else [SlurmJob(*row) for row in rows]
 
-        if not self.folder:
-            self._trouble = "there is no squeue"
-        if self._trouble:
-            return None
-        environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-        environment.update(SLURM_TIME_FORMAT="%s", PATH=os.defpath)
-        try:
-            status, printed = run([f"{self.folder}/{program}", *arguments], environment, _CONTROLLER_TIME)
-        except OSError as error:
-            self._trouble = f"{program}: {error}"
-            return None
-        lines = os.fsdecode(printed).strip().splitlines()
-        if status != 0:
-            self._trouble = f"{program} failed: {lines[-1] if lines else status}"
-        return None if self._trouble else lines
+    def _ask(self, program: str, *arguments: str, no_such: str | None = None) -> list[str] | None:
+        if self._time_spent > _ALL_QUESTIONS_TIME:
+            self._trouble = self._trouble or "there were too many jobs to ask about"
+        if not self._trouble:
+            took = Deadline(0)
+            try:
+                return slurm.ask(self.folder, program, *arguments)
+            except OSError as error:
+                if no_such and no_such in str(error):
+                    return None
+                self._trouble = str(error)
+            finally:
+                self._time_spent += took.elapsed
+        raise NoAnswer(self._trouble)

@@ -14,9 +14,10 @@ def draw(report: SweepReport, screen: output.Screen) -> None:
     """Only the command line is ever cut, never the reason."""
     verdicts = {entry.pid: ("spare", entry.reason) for entry in report.spared}
     verdicts |= {entry.pid: ("take", entry.reason) for entry in report.selected}
-    processes = [report._processes[pid] for pid in sorted(report._processes)]
+    by_pid = {entry.process.pid: entry.process for entry in (*report.spared, *report.selected)}
+    processes = [by_pid[pid] for pid in sorted(by_pid)]
     _native.load_cmdlines(processes)
-    digits = len(str(max(report._processes, default=0)))
+    digits = len(str(max(by_pid, default=0)))
     rows = []
     for branch, (process,) in forest.rows(processes, fold=False, unicode=screen.unicode):
         title = forest.title(process)
