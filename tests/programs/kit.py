@@ -6,9 +6,10 @@ import signal
 import sys
 import time
 
-STAGE = os.environ.get("STAGE")
+STAGE = os.environ.get("STAGE") or sys._xoptions.get("stage")
 TOKEN = os.environ.get("TOKEN")
 libc = ctypes.CDLL(None, use_errno=True)
+_kept = []
 
 
 def main():
@@ -30,6 +31,19 @@ def ready(name, pid=None):
 def wait_for(name):
     while not os.path.exists(f"{STAGE}/{name}.pid"):
         time.sleep(0.002)
+
+
+def pid_of(name):
+    """Waits until a process has reported under this name."""
+    wait_for(name)
+    with open(f"{STAGE}/{name}.pid") as file:
+        return int(file.read())
+
+
+def keep(thing):
+    """Holds an object until the interpreter exits, as a script's global variable would."""
+    _kept.append(thing)
+    return thing
 
 
 def idle(name=None):
@@ -95,14 +109,19 @@ def subreaper():
     libc.prctl(36, 1)
 
 
-def become(code, *arguments, env=None):
-    """Replaces this process by a fresh interpreter."""
-    prelude = (
-        f"import os, sys; os.environ['STAGE'] = {STAGE!r}; sys.path[:] = {sys.path!r}; from kit import *\n"
-    )
-    os.execve(
-        sys.executable, [sys.executable, "-c", prelude + code, *arguments], os.environ if env is None else env
-    )
+def command_for(function, *arguments):
+    """The command that runs a function of a program file, with `arguments` as strings."""
+    return [sys.executable, function.__code__.co_filename, function.__name__, *map(str, arguments)]
+
+
+def become(function, *arguments, env=None):
+    """Replaces this process by a fresh interpreter, which knows STAGE even if `env` is empty."""
+    if callable(function):
+        python, *words = command_for(function, *arguments)
+    else:
+        prelude = f"import sys; sys.path[:] = {sys.path!r}; from kit import *\n"
+        python, *words = sys.executable, "-c", prelude + function, *arguments
+    os.execve(python, [python, "-X", f"stage={STAGE}", *words], os.environ if env is None else env)
 
 
 def refuse(syscall, errno):
