@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
@@ -74,8 +73,6 @@ def crowd():
         own_limit = psutil.Process().rlimit(psutil.RLIMIT_NPROC)[0]
         if count + 4000 > min(*map(int, limits), own_limit if own_limit > 0 else 1 << 30):
             pytest.skip(f"this node has no room for {count} processes")
-        root = int(subprocess.check_output(["/tmp/crowd", "crowd", shape, str(count), *words]))
-        time.sleep(0.02)  # Nothing that was born in the present clock tick can be a bookmark.
-        return root
+        return int(subprocess.check_output(["/tmp/crowd", "crowd", shape, str(count), *words]))
 
     return start

@@ -1,26 +1,14 @@
-"""Orphans among many other children of PID 1, of which a ladder reads only the latest again."""
+"""Orphans among many other children of PID 1."""
 
 import os
 import signal
-import subprocess
 
+import common
+import for_crowded_adopter as programs
 import psutil
 import pytest
 from reaper import Reaper, reap
 from stage import living, until
-
-JOB = """
-    def leave_daemons(*_):
-        ready("signalled")
-        wait_for("go")
-        for number in range(int(sys.argv[1])):
-            if daemon():
-                deaf(), idle(f"daemon{number}")
-        wait_for(f"daemon{number}")
-        os._exit(0)
-    signal.signal(signal.SIGTERM, leave_daemons)
-    idle("root")
-"""
 
 
 @pytest.fixture
@@ -38,9 +26,9 @@ def strangers(stage, crowd):
     ids=["nobody leaves", "a few leave", "many leave", "the latest leave", "many are born"],
 )
 def test_daemons_born_during_the_grace_are_found(stage, strangers, leaving, daemons):
-    job = stage.start(JOB, daemons)
+    job = stage.start(programs.leave_daemons_on_term, daemons)
     stage.pid("root")
-    stopper = stage.start(f"import reaper; assert reaper.reap({job.pid}, grace=4).ok")
+    stopper = stage.start(common.reap_pid, job.pid, 4)
     stage.pid("signalled")
     for pid in strangers[leaving]:
         os.kill(pid, signal.SIGKILL)
@@ -52,20 +40,8 @@ def test_daemons_born_during_the_grace_are_found(stage, strangers, leaving, daem
 
 def test_an_early_orphan_is_found_by_a_session_that_is_claimed_later(stage, crowd):
     """The leader's own mark leads to it only after the first listing; the orphan has dropped the mark."""
-    code = """
-        import resource
-        if child():
-            os.setsid()
-            if child():
-                if child():
-                    resource.setrlimit(10, (resource.RLIM_INFINITY,) * 2)
-                    idle("orphan")
-                os._exit(0)
-            idle("leader")
-        wait_for("go")
-    """
     with Reaper() as reaper:
-        launcher = reaper.spawn(stage.program(code))
+        launcher = reaper.spawn(stage.program(programs.session_with_an_unmarked_orphan))
         orphan, leader = stage.pids("orphan leader")
         until(lambda: psutil.Process(orphan).ppid() == 1)
         crowd("orphans", 1000)
@@ -76,7 +52,7 @@ def test_an_early_orphan_is_found_by_a_session_that_is_claimed_later(stage, crow
 
 def test_the_callers_own_crowd_is_left(stage):
     others = [stage.start(["sleep", "100"]).pid for _ in range(400)]
-    job = stage.start(JOB, 2)
+    job = stage.start(programs.leave_daemons_on_term, 2)
     stage.pid("root"), stage.tell("go")
     assert reap(job, grace=1).ok
     assert set(stage.newcomers()) == set(others)
@@ -84,7 +60,7 @@ def test_the_callers_own_crowd_is_left(stage):
 
 def test_an_orphan_that_awaits_a_decision_outlasts_a_ctrl_c(stage, crowd, monkeypatch):
     reaper = Reaper()
-    reaper.spawn(stage.program("daemon() and (comm('bash'), idle('shell'))")).wait()
+    reaper.spawn(stage.program(programs.leave_a_shell)).wait()
     shell = stage.pid("shell")
     crowd("orphans", 1000)
 
@@ -96,16 +72,3 @@ def test_an_orphan_that_awaits_a_decision_outlasts_a_ctrl_c(stage, crowd, monkey
     with pytest.raises(KeyboardInterrupt):
         reaper.shutdown()
     assert reaper.report.ok and living([shell]) == []
-
-
-def test_a_stranger_whose_stat_blocks_holds_up_no_ladder(stage, strangers):
-    """It stands for one that is stuck in execve, and is where the bookmark would fall. Faked by a FIFO."""
-    job = stage.start(["sleep", "100"])
-    fifo, stat = stage.folder / "fifo", f"/proc/{strangers[-65]}/stat"
-    os.mkfifo(fifo)
-    subprocess.run(["mount", "--bind", fifo, stat], check=True)
-    try:
-        stopper = stage.start(f"import reaper; assert reaper.reap({job.pid}).ok")
-        assert stopper.wait(20) == 0 and job.wait() == -signal.SIGTERM
-    finally:
-        subprocess.run(["umount", "--lazy", stat], check=True)

@@ -6,18 +6,20 @@ import sys
 import threading
 import time
 
+import common
+import for_find as programs
 import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reaper import Process, descendants, find, reap
-from stage import Stage, alive, pids, until
+from stage import PROGRAMS, Stage, alive, pids, until
 
 pytestmark = pytest.mark.anywhere
 
 
 def test_process_agrees_with_psutil(stage):
-    stage.start("idle('a')", "two words", "", "last", start_new_session=True)
+    stage.start(common.idler, "a", "two words", "", "last", start_new_session=True)
     ours, theirs = Process(stage.pid("a")), psutil.Process(stage.pid("a"))
     assert (ours.ppid, ours.pgid, ours.sid, ours.uid) == (os.getpid(), ours.pid, ours.pid, os.geteuid())
     assert (ours.comm, list(ours.cmdline)) == (theirs.name(), theirs.cmdline())
@@ -27,10 +29,10 @@ def test_process_agrees_with_psutil(stage):
 
 
 def test_matches_comm_or_command_line_in_any_case(stage):
-    stage.start("comm(TOKEN); idle('comm')")
-    stage.start("idle('argument')", f"--model={stage.token}")
-    stage.start("title(TOKEN.upper() + '::EngineCore'); idle('capitals')")
-    stage.start("idle('bystander')")
+    stage.start(common.named, "comm", env={"COMM": stage.token})
+    stage.start(common.idler, "argument", f"--model={stage.token}")
+    stage.start(common.titled, "capitals", f"{stage.token.upper()}::EngineCore")
+    stage.start(common.idler, "bystander")
     *wanted, _ = stage.pids("comm argument capitals bystander")
     assert [process.pid for process in find(stage.token)] == sorted(wanted)
     assert pids(find(stage.token.upper())) == {wanted[2]}
@@ -49,12 +51,7 @@ def test_the_executables_folder_is_seen_only_by_a_pattern_with_a_slash(stage):
 
 
 def test_never_lists_the_caller_or_its_ancestors(stage):
-    code = """
-        import psutil, reaper
-        lineage = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
-        assert reaper.find(TOKEN) == [] and not lineage & {process.pid for process in reaper.find()}
-    """
-    stage.check(code, stage.token, under=["sh", "-c", '"$@"; exit $?', stage.token])
+    stage.check(programs.look_for_own_lineage, stage.token, under=["sh", "-c", '"$@"; exit $?', stage.token])
 
 
 @given(
@@ -74,17 +71,16 @@ def test_any_bytes_in_comm_and_arguments_are_read_back(name, arguments):
 
 
 def test_huge_padded_and_empty_command_lines(stage):
-    stage.start("idle('huge')", *["x" * 100_000] * 10, stage.token)
-    stage.start("title(TOKEN); idle('padded')", "y" * 500)
-    stage.start("title(''); comm(TOKEN); idle('empty')")
+    stage.start(common.idler, "huge", *["x" * 100_000] * 10, stage.token)
+    stage.start(common.titled, "padded", stage.token, "y" * 500)
+    stage.start(common.titled, "empty", "", env={"COMM": stage.token})
     huge, padded, empty = stage.pids("huge padded empty")
     found = {process.pid: process.cmdline for process in find(f"{stage.token}$")}
-    assert (len(found[huge]), found[padded], found[empty]) == (13, (stage.token,), ())
+    assert (len(found[huge]), found[padded], found[empty]) == (15, (stage.token,), ())
 
 
 def test_a_process_whose_main_thread_has_exited_is_alive(stage):
-    code = "import threading; deaf(); threading.Thread(target=idle).start(); ready('a'); libc.pthread_exit(0)"
-    stage.start(code, stage.token)
+    stage.start(programs.end_the_main_thread, stage.token)
     pid = stage.pid("a")
     until(lambda: Process(pid).state == "Z")
     assert pids(find(stage.token)) == {pid}
@@ -92,7 +88,7 @@ def test_a_process_whose_main_thread_has_exited_is_alive(stage):
 
 
 def test_a_zombie_is_dead(stage):
-    stage.start("comm(TOKEN) or ready('zombie') or os._exit(0) if child() else idle('parent')")
+    stage.start(programs.parent_of_a_zombie)
     zombie, parent = stage.pids("zombie parent")
     until(lambda: not alive(zombie))
     assert find(stage.token) == descendants(parent) == [] and not Process(zombie).is_alive()
@@ -123,28 +119,12 @@ def test_a_bad_pattern_is_named(patterns, complaint):
         find(*patterns)
 
 
-GROW = """
-    import ast, threading
-    def grow(name, subtrees):
-        def start(number, subtree):
-            if child():
-                grow(f"{name}.{number}", subtree)
-            if number % 2:
-                time.sleep(100)  # A child is listed under the thread that started it.
-        for number, subtree in enumerate(subtrees):
-            threading.Thread(target=start, args=(number, subtree)).start()
-            wait_for(f"{name}.{number}")
-        idle(name)
-    grow("root", ast.literal_eval(sys.argv[1]))
-"""
-
-
 @given(shape=st.recursive(st.just([]), lambda subtrees: st.lists(subtrees, max_size=4), max_leaves=12))
 @settings(max_examples=20)
 def test_random_trees_agree_with_psutil(tmp_path_factory, shape):
     stage = Stage(tmp_path_factory.mktemp("tree"))
     try:
-        stage.start(GROW, shape, env={"PYTHONWARNINGS": "ignore"})
+        stage.start(programs.tree, shape, env={"PYTHONWARNINGS": "ignore"})
         root = stage.pid("root")
         expected = {process.pid for process in psutil.Process(root).children(recursive=True)}
         found = [process.pid for process in descendants(root)]
@@ -156,7 +136,7 @@ def test_random_trees_agree_with_psutil(tmp_path_factory, shape):
 
 
 def test_the_gil_is_released_while_waiting(stage):
-    stage.start("counts('a'); idle('a')")
+    stage.start(common.counter, "a")
     reaping = threading.Thread(target=reap, args=[stage.pid("a")], kwargs={"grace": 60})
     reaping.start()
     until(lambda: stage.events("a"))
@@ -167,18 +147,9 @@ def test_the_gil_is_released_while_waiting(stage):
 
 
 def test_importing_starts_nothing_and_loads_little():
-    code = """
-import os, sys, _signal
-before = set(sys.modules), [_signal.getsignal(number) for number in range(1, 32)], os.listdir("/proc/self/fd")
-from reaper import Reaper
-Reaper()
-assert not {"logging", "re", "subprocess", "threading", "typing"} & (set(sys.modules) - before[0])
-assert before[1:] == ([_signal.getsignal(number) for number in range(1, 32)], os.listdir("/proc/self/fd"))
-assert len(os.listdir("/proc/self/task")) == 1 and not open(f"/proc/self/task/{os.getpid()}/children").read()
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)
+    subprocess.run([sys.executable, PROGRAMS / "import_reaper.py"], check=True)
 
 
 def test_another_system_is_told_that_reaper_needs_linux(stage):
-    result = stage.run("sys.platform = 'darwin'; import reaper")
+    result = stage.run(programs.import_on_another_system)
     assert "reaper needs Linux" in result.stderr

@@ -6,9 +6,11 @@ import os
 import subprocess
 import time
 
+import common
+import for_hostile as programs
 import pytest
 from reaper import Process, Reaper, descendants, find, reap
-from stage import AS_NOBODY, alive, living, needs_fuse, needs_root, next_pid_is, pids, reasons, until
+from stage import AS_NOBODY, ROOT, alive, living, needs_fuse, needs_root, next_pid_is, pids, reasons, until
 
 PIDFD_SEND_SIGNAL, PIDFD_OPEN, CLOSE_RANGE = 424, 434, 436
 
@@ -32,17 +34,7 @@ def test_wedged_bystanders_hold_up_nothing_and_are_reported(stage, count):
 @needs_fuse
 def test_repeated_calls_pile_up_no_threads_or_descriptors(stage):
     wedged, _ = stage.wedge(5, stage.token)
-    code = f"""
-        import psutil, reaper
-        me = psutil.Process(); descriptors = me.num_fds()
-        for _ in range(20):
-            assert [(each.pid, each.cmdline) for each in reaper.find(TOKEN)] == [(pid, ()) for pid in {wedged}]
-        time.sleep(0.1)
-        assert me.num_threads() == 1 + 5 and me.num_fds() == descriptors
-        child() and os._exit(len(reaper.find(TOKEN)))
-        assert os.wait()[1] >> 8 == 5
-    """
-    result = stage.run(code)
+    result = stage.run(programs.find_repeatedly, *wedged)
     assert result.returncode == 0 and "cannot read the command line" in result.stderr, result.stderr[-500:]
 
 
@@ -84,33 +76,17 @@ def test_a_hung_mount_under_or_above_a_swept_path_hangs_nothing(stage):
 @needs_fuse
 def test_remove_after_does_not_hang_on_a_hung_mount(stage):
     _, mount = stage.wedge(1, "wedged", "--hang")
-    code = f"""
-        import pytest, reaper
-        with pytest.raises(TimeoutError, match="did not answer"):
-            reaper.Reaper().remove_after("{mount}/1/scratch")
-        idle("returned")
-    """
-    stage.start(code)
+    stage.start(programs.remove_after_on_a_hung_mount, mount / "1" / "scratch")
     assert alive(stage.pid("returned"))
 
 
 def test_draining_without_a_thread_does_not_hold_up_the_ladder(stage):
-    """The refusal of a thread is faked: a process limit would keep the guardian from starting Python at all."""
-    code = """
-        import subprocess, threading, reaper
-        from reaper._drain import drain
-        def refuse_thread(_):
-            raise RuntimeError("can't start new thread")
-        job = subprocess.Popen(["sleep", "1000"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-        job.stdout.close(); threading.Thread.start = refuse_thread
-        drain([reaper.Process(job.pid)], reaper.Process(job.pid))
-        assert reaper.reap(job).graceful
-    """
-    stage.check(code)
+    """The refusal of a thread is faked: a process limit would keep the guardian from starting Python."""
+    stage.check(programs.drain_without_a_thread)
 
 
-def wrapped(setup):
-    return lambda stage: stage.program(f"{setup}\nos.execv(sys.argv[1], sys.argv[1:])")
+def refusing(syscall, code):
+    return lambda stage: stage.program(common.refusing, syscall, code)
 
 
 def mounted(script):
@@ -123,15 +99,16 @@ def hidepid(level):
 
 POOR_NODES = {
     **{
-        f"pidfd_open gives {errno.errorcode[code]}": wrapped(f"refuse({PIDFD_OPEN}, {code})")
+        f"pidfd_open gives {errno.errorcode[code]}": refusing(PIDFD_OPEN, code)
         for code in (errno.ENOSYS, errno.EPERM, errno.EINVAL, errno.EMFILE)
     },
-    "no pidfd_send_signal or close_range": wrapped(
-        f"refuse({PIDFD_SEND_SIGNAL}, 1); refuse({CLOSE_RANGE}, 38)"
-    ),
+    "no pidfd_send_signal or close_range": lambda stage: [
+        *refusing(PIDFD_SEND_SIGNAL, errno.EPERM)(stage),
+        *refusing(CLOSE_RANGE, errno.ENOSYS)(stage),
+    ],
     "no children files": lambda stage: [],
     "24 descriptors": lambda stage: ["prlimit", "--nofile=24"],
-    "SIGCHLD ignored": wrapped("signal.signal(signal.SIGCHLD, signal.SIG_IGN)"),
+    "SIGCHLD ignored": lambda stage: stage.program(common.ignoring_sigchld),
     "PID 1": lambda stage: ["unshare", "--pid", "--fork", "--mount-proc"],
     "an ordinary user": pytest.param(lambda stage: AS_NOBODY, marks=needs_root),
     "hidepid=1": pytest.param(hidepid(1), marks=needs_root),
@@ -142,60 +119,18 @@ POOR_NODES = {
 @pytest.mark.parametrize("node", POOR_NODES.values(), ids=POOR_NODES)
 def test_a_poor_node_gives_the_same_result(stage, node, request):
     """A kernel without `children` files is faked, by hiding the one file that reaper probes for."""
-    code = """
-        import subprocess, reaper
-        from stage import living, pids
-        if "children" in sys.argv[1]:
-            assert libc.unshare(0x20000) == 0 and libc.mount(b"x", b"/proc/self/task", b"tmpfs", 0, None) == 0
-        def start(name, popen):
-            job = f'''from kit import *
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL); os.setsid(); child() and (deaf(), idle("{name}-deaf"))
-        if child():
-            child() and idle("{name}-orphan"); os._exit(0)
-        os.wait(); idle("{name}")'''
-            popen([sys.executable, "-c", job, TOKEN + name]); names = [name, name + "-deaf", name + "-orphan"]
-            return [wait_for(each) or int(open(f"{STAGE}/{each}.pid").read()) for each in names]
-        bystanders = start("z", subprocess.Popen)
-        job = start("a", subprocess.Popen)
-        assert pids(reaper.find(TOKEN + "a")) == set(job) and job[1] in pids(reaper.descendants(job[0]))
-        assert pids(reaper.reap(job[0], grace=0.2).forced) == {job[1]} and not living(job)
-        with reaper.Reaper(grace=0.1) as owner:
-            job = start("b", owner.spawn)
-        assert owner.report.ok and not living(job)
-        job = start("c", subprocess.Popen)
-        assert reaper.sweep(TOKEN + "c", grace=0.1).reaped == 3 and not living(job)
-        job = start("d", subprocess.Popen)
-        for words in (["tree", TOKEN], ["stop", "--pid", str(job[0]), "--grace", "0.1", "--force"], ["run", "true"]):
-            subprocess.run([sys.executable, "-m", "reaper", *words], check=True, stdout=subprocess.DEVNULL)
-        assert not living(job) and living(bystanders) == bystanders
-        reaper.reap(bystanders, grace=0)
-    """
-    path = f"{stage.env['PYTHONPATH']}:{os.path.dirname(__file__)}"
-    stage.check(code, request.node.name, under=node(stage), env={"PYTHONPATH": path})
+    path = f"{stage.env['PYTHONPATH']}:{ROOT / 'tests'}"
+    stage.check(programs.use_everything, request.node.name, under=node(stage), env={"PYTHONPATH": path})
 
 
 @needs_root
 def test_with_no_thread_to_be_had_reap_works_and_a_scan_says_why_not(stage):
-    code = """
-        import resource, subprocess, pytest, reaper
-        calls = []
-        owner = reaper.Reaper(); owner.callback(calls.append, 1)
-        children = [start(["sh", "-c", "sleep 100; :", TOKEN]) for start in (subprocess.Popen, owner.spawn)]
-        resource.setrlimit(resource.RLIMIT_NPROC, (1, 1))
-        for scan in (reaper.find, reaper.sweep):
-            with pytest.raises(OSError, match="cannot start a thread"):
-                scan(TOKEN)
-        assert [child.poll() for child in children] == [None, None]
-        assert reaper.reap(children[0]).ok and owner.shutdown().ok and calls == [1]
-        assert [child.poll() for child in children] == [-15, -15]
-    """
-    stage.check(code, under=AS_NOBODY)
+    stage.check(programs.work_without_threads, under=AS_NOBODY)
 
 
 @needs_root
 def test_a_fork_bomb_at_its_process_limit_is_ended(stage):
-    bomb = "deaf(); ready('a')\nwhile True:\n    try: os.fork()\n    except OSError: time.sleep(0.002)"
-    stage.start([*AS_NOBODY, "prlimit", "--nproc=150", *stage.program(bomb)])
+    stage.start([*AS_NOBODY, "prlimit", "--nproc=150", *stage.program(programs.fork_bomb)])
     until(lambda: len(descendants(stage.pid("a"))) > 100)
     assert reap(stage.pid("a"), grace=0.05).ok and stage.newcomers() == []
 
@@ -203,8 +138,7 @@ def test_a_fork_bomb_at_its_process_limit_is_ended(stage):
 @needs_root
 @pytest.mark.parametrize("hidden", [False, True])
 def test_a_child_of_another_user_is_abandoned_at_once(stage, hidden):
-    code = f"child() and idle('roots'); os.execvp('setpriv', [*{AS_NOBODY}, *sys.argv[1:]])"
-    stage.start(code, *stage.program("idle('parent')"))
+    stage.start(programs.leave_child_and_exec, *AS_NOBODY, *stage.program(common.idler, "parent"))
     parent, roots = stage.pids("parent roots")
     under = hidepid(2)(stage) if hidden else AS_NOBODY
     result = stage.reaper("stop", "--pid", parent, "--force", "--json", under=under)
@@ -236,32 +170,18 @@ def test_a_stranger_on_a_recycled_pid_lives(stage, pause):
 
 def test_a_stranger_in_a_recycled_session_lives(stage):
     """The leader goes at once and a member takes its time, so the session's number is free meanwhile."""
-    stage.start(
-        "child() and (os.setsid(), counts('slow'), idle('slow')); idle('root')", start_new_session=True
-    )
+    stage.start(programs.root_with_a_slow_member, stage.token, start_new_session=True)
     root, slow = stage.pids("root slow")
-    ladder = stage.start(f"import reaper; sys.exit(not reaper.reap({root}, grace=60).ok)")
+    ladder = stage.start(common.reap_pid, root, 60)
     stage._children[0].wait(), until(lambda: stage.events("slow")), next_pid_is(root)
-    assert stage.start("child() and idle('stranger')", start_new_session=True).pid == root
+    assert stage.start(common.leave_child, "stranger", stage.token, start_new_session=True).pid == root
     stranger = stage.pid("stranger")
-    stage._children[-1].wait(), os.kill(slow, 9)
-    assert ladder.wait() == 0 and alive(stranger) and find(stage.token) == []
+    stage._children[-1].wait()
+    assert ladder.poll() is None and pids(find(stage.token)) == {slow, stranger}
+    os.kill(slow, 9)
+    assert ladder.wait() == 0 and alive(stranger) and pids(find(stage.token)) == {stranger}
 
 
 def test_no_signal_misses_the_wakeup_descriptor_during_a_scan(stage, crowd):
     """asyncio's handlers rely on it."""
-    code = """
-        import reaper, select
-        reader, writer = os.pipe2(os.O_NONBLOCK)
-        signal.signal(signal.SIGUSR1, lambda *_: None), signal.set_wakeup_fd(writer)
-        if not (sender := os.fork()):
-            for number in range(2000):
-                os.kill(os.getppid(), signal.SIGUSR1)
-                select.select([reader], [], [], 5)[0] or os._exit(1)
-                os.read(reader, 1), time.sleep(number % 7 / 10_000)
-            os._exit(0)
-        while not (ended := os.waitpid(sender, os.WNOHANG))[0]:
-            reaper.find(TOKEN + "x"), reaper.descendants(int(sys.argv[1]))
-        assert ended[1] == 0
-    """
-    stage.check(code, crowd("flat", 200))
+    stage.check(programs.scan_under_a_hail_of_signals, crowd("flat", 200))

@@ -6,6 +6,8 @@ import signal
 import subprocess
 import threading
 
+import common
+import for_ladder as programs
 import psutil
 import pytest
 from reaper import Process, descendants, reap
@@ -16,7 +18,7 @@ LONG = 1000  # A grace that would fail the test by its timeout, were it waited o
 
 
 def test_polite_processes_are_not_killed_and_deaf_ones_are(stage):
-    stage.start("(os.setsid(), deaf(), idle('deaf')) if child() else idle('launcher')")
+    stage.start(programs.launcher_with_deaf_child)
     launcher, deaf = stage.pids("launcher deaf")
     report = reap(launcher, grace=0.2)
     assert (pids(report.graceful), pids(report.forced), report.ok) == ({launcher}, {deaf}, True)
@@ -24,7 +26,7 @@ def test_polite_processes_are_not_killed_and_deaf_ones_are(stage):
 
 
 def test_the_exit_status_stays_with_its_owner(stage):
-    child = stage.start("saves('a', 0, status=7); idle('a')")
+    child = stage.start(common.saver, "a", 0, 7)
     stage.pid("a")
     assert reap(child, grace=LONG).ok and child.wait() == 7
 
@@ -36,11 +38,9 @@ def test_several_targets_and_targets_that_have_gone(stage):
     assert reap(children[0]).ok and reap(children[0].pid).ok and reap([]).ok and alive(children[3].pid)
 
 
-@pytest.mark.parametrize("leads", ["os.setsid()", "os.setpgid(0, 0)"])
+@pytest.mark.parametrize("leads", ["session", "group"])
 def test_orphans_in_a_members_session_or_group_are_members(stage, leads):
-    stage.start(
-        f"{leads}\nif child():\n    idle('orphan') if child() else os._exit(0)\nos.wait(); idle('root')"
-    )
+    stage.start(programs.leader_with_orphan, leads)
     root, orphan = stage.pids("root orphan")
     assert descendants(root) == [] and pids(reap(root).graceful) == {root, orphan}
 
@@ -50,55 +50,32 @@ def test_a_target_in_the_callers_group_is_signalled_singly(stage):
     assert pids(reap(target).graceful) == {target.pid} and alive(sibling.pid)
 
 
-@pytest.mark.parametrize("parent", ["", "deaf()"])
+@pytest.mark.parametrize("parent", ["polite", "deaf"])
 def test_nothing_escapes_from_a_parent_that_forks_while_it_is_stopped(stage, parent):
-    code = f"""
-        {parent}
-        for number in range(600):
-            if child():
-                os.setsid(); event("all", os.getpid()); idle()
-            if number == 40:
-                ready("parent")
-        idle()
-    """
-    stage.start(code)
+    stage.start(programs.keep_forking, parent)
     assert reap(stage.pid("parent"), grace=0.1).ok
     assert len(stage.events("all")) > 10 and not living(map(int, stage.events("all")))
 
 
 def test_a_daemon_born_during_the_grace_is_found(stage):
-    code = """
-        def handler(*_):
-            if daemon():
-                idle("daemon")
-            wait_for("daemon"); os._exit(0)
-        signal.signal(signal.SIGTERM, handler); idle("root")
-    """
-    stage.start(code)
+    stage.start(programs.leave_daemon_on_term)
     assert pids(reap(stage.pid("root"), grace=1).forced) == {stage.pid("daemon")}
 
 
 def test_an_upload_started_after_the_signal_is_waited_for(stage):
-    code = """
-        def handler(*_):
-            if child():
-                counts("upload"); time.sleep(0.6); event("upload", "done")
-            os._exit(0)
-        signal.signal(signal.SIGTERM, handler); idle("root")
-    """
-    stage.start(code)
+    stage.start(programs.upload_on_term)
     assert not reap(stage.pid("root"), grace=LONG).forced and stage.events("upload") == ["done"]
 
 
 def test_a_stopped_process_runs_its_handler(stage):
-    stage.start("saves('a', 0); idle('a')")
+    stage.start(common.saver, "a", 0)
     os.kill(stage.pid("a"), signal.SIGSTOP)
     until(lambda: psutil.Process(stage.pid("a")).status() == "stopped")
     assert reap(stage.pid("a"), grace=LONG).ok and stage.events("a") == ["TERM", "saved"]
 
 
 def test_one_signal_however_often_a_process_is_selected(stage):
-    stage.start("os.setsid(); (saves('worker', 0.5), idle('worker')) if child() else idle('root')")
+    stage.start(programs.leader_with_saving_worker)
     root, worker = stage.pids("root worker")
     other_ladder = threading.Thread(target=reap, args=[worker])
     other_ladder.start()
@@ -108,7 +85,7 @@ def test_one_signal_however_often_a_process_is_selected(stage):
 
 
 def test_without_force_survivors_run_on_and_a_later_ladder_signals_afresh(stage):
-    stage.start("counts('a'); idle('a')")
+    stage.start(common.counter, "a")
     for times in (1, 2):
         report = reap(stage.pid("a"), grace=0.05, force=False)
         assert not report.ok and "still running: state" in report.abandoned[0].reason
@@ -116,21 +93,11 @@ def test_without_force_survivors_run_on_and_a_later_ladder_signals_afresh(stage)
     assert alive(stage.pid("a"))
 
 
-TRAINER = """
-    worker = os.fork() or idle("worker")
-    def handler(*_):
-        time.sleep(0.3)
-        event("trainer", "saved" if os.waitpid(worker, os.WNOHANG) == (0, 0) else "lost its worker")
-        os._exit(0)
-    signal.signal(signal.SIGTERM, handler); idle("trainer")
-"""
-
-
 @pytest.mark.parametrize(
     "wrapper", ["exec {}", "{}; true", "{} | cat", "trap true EXIT; bash -c '{}; true'; true"]
 )
 def test_leader_first_lets_a_trainer_use_its_workers(stage, wrapper):
-    shell = stage.start(["bash", "-c", wrapper.format(" ".join(stage.program(TRAINER)))])
+    shell = stage.start(["bash", "-c", wrapper.format(" ".join(stage.program(programs.trainer)))])
     members = stage.pids("trainer worker")
     assert not reap(shell, grace=LONG, leader_first=True).forced
     assert stage.events("trainer") == ["saved"] and not living(members)
@@ -147,7 +114,7 @@ def test_leader_first_lets_a_trainer_use_its_workers(stage, wrapper):
     ],
 )
 def test_tee_outlives_the_trainer_so_checkpoint_and_log_are_whole(stage, pipeline):
-    log, trainer = stage.folder / "log", shlex.join(stage.program("saves('a'); idle('a')"))
+    log, trainer = stage.folder / "log", shlex.join(stage.program(common.saver, "a"))
     shell = stage.start(["bash", "-c", pipeline.format(trainer=trainer, log=log) + "; true"])
     stage.pid("a")
     assert not reap(shell, grace=LONG).forced
@@ -155,34 +122,18 @@ def test_tee_outlives_the_trainer_so_checkpoint_and_log_are_whole(stage, pipelin
 
 
 def test_processes_that_read_each_other_are_still_signalled(stage):
-    code = """
-        one, two = os.pipe(), os.pipe()
-        name, stdin, stdout = ("b", one[0], two[1]) if child() else ("a", two[0], one[1])
-        os.dup2(stdin, 0); os.dup2(stdout, 1); idle(name)
-    """
-    stage.start(code)
+    stage.start(programs.read_each_other)
     members = stage.pids("a b")
     assert pids(reap(members[0], grace=LONG).graceful) == set(members)
 
 
 def test_the_shell_that_holds_a_terminal_goes_last(stage):
-    code = """
-        import pty
-        shell, _ = pty.fork()
-        if not shell:
-            os.execvp("bash", ["bash", "-c", '"$@"; true', "wrapper", *sys.argv[1:]])
-        ready("shell", shell); idle()
-    """
-    stage.start(code, *stage.program("saves('a'); idle('a')"))
+    stage.start(programs.shell_on_a_terminal, *stage.program(common.saver, "a"))
     assert reap(stage.pids("shell a")[0], grace=LONG).ok and stage.events("a") == ["TERM", "saved"]
 
 
 def test_a_tracker_outlives_its_killed_client_and_unlinks(stage):
-    code = """
-        from multiprocessing.shared_memory import SharedMemory
-        deaf(); memory = SharedMemory(TOKEN, create=True, size=4096); idle("a")
-    """
-    stage.start(code, stderr=subprocess.DEVNULL)
+    stage.start(programs.deaf_with_shared_memory, stderr=subprocess.DEVNULL)
     pid = stage.pid("a")
     assert os.path.exists(f"/dev/shm/{stage.token}")
     report = reap(pid, grace=0.1)
@@ -192,9 +143,7 @@ def test_a_tracker_outlives_its_killed_client_and_unlinks(stage):
 
 @pytest.mark.parametrize("name", ["tmux: server", "sshd", "slurmstepd"])
 def test_a_shared_service_is_spared_unless_it_is_the_root(stage, name):
-    stage.start(
-        f"(idle('window') if child() else (comm({name!r}), idle('server'))) if child() else idle('root')"
-    )
+    stage.start(programs.three_generations, "server", "window", env={"COMM": name})
     root, *service = stage.pids("root server window")
     assert pids(reap(root).graceful) == {root} and living(service) == service
     assert pids(reap(service[0]).graceful) == set(service)
@@ -202,26 +151,23 @@ def test_a_shared_service_is_spared_unless_it_is_the_root(stage, name):
 
 @pytest.mark.parametrize("by_pattern", [False, True])
 def test_protection_covers_a_subtree(stage, by_pattern):
-    stage.start("(idle('below') if child() else (comm(TOKEN), idle('kept'))) if child() else idle('root')")
+    stage.start(programs.three_generations, "kept", "below", env={"COMM": stage.token})
     root, *kept = stage.pids("root kept below")
     protect = stage.token if by_pattern else kept[0]
     assert pids(reap([root, kept[1]], protect=protect).graceful) == {root} and living(kept) == kept
 
 
 def test_ctrl_c_jumps_to_the_forced_step(stage):
-    stage.start("counts('a'); idle('a')")
-    caller = stage.start(
-        f"import reaper; reaper.reap({stage.pid('a')}, grace={LONG})", stderr=subprocess.PIPE
-    )
+    stage.start(common.counter, "a")
+    caller = stage.start(common.reap_pid, stage.pid("a"), LONG, stderr=subprocess.PIPE)
     until(lambda: stage.events("a"))
     caller.send_signal(signal.SIGINT)
     assert b"KeyboardInterrupt" in caller.communicate()[1] and not alive(stage.pid("a"))
 
 
 def test_without_force_ctrl_c_only_ends_the_waiting(stage):
-    stage.start("counts('a'); idle('a')")
-    code = f"import reaper; reaper.reap({stage.pid('a')}, grace={LONG}, force=False)"
-    caller = stage.start(code, stderr=subprocess.PIPE)
+    stage.start(common.counter, "a")
+    caller = stage.start(programs.reap_without_force, stage.pid("a"), LONG, stderr=subprocess.PIPE)
     until(lambda: stage.events("a"))
     caller.send_signal(signal.SIGINT)
     assert b"KeyboardInterrupt" in caller.communicate()[1] and alive(stage.pid("a"))
@@ -229,20 +175,7 @@ def test_without_force_ctrl_c_only_ends_the_waiting(stage):
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="the system call numbers are x86-64's")
 def test_impossible_targets_are_refused_before_any_signal(stage):
-    code = """
-        import subprocess, threading, pytest, reaper
-        innocent = subprocess.Popen(["sleep", "5"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        ready("innocent", innocent.pid)
-        thread = threading.Thread(target=time.sleep, args=[100], daemon=True); thread.start()
-        for call in (62, 424):  # kill and pidfd_send_signal: should a check fail, nothing is hurt.
-            refuse(call, 1)
-        no_pids = (0, -1, True, 2**40, 2**70, thread.native_id, "12", 3.0, None, signal.SIGTERM)
-        for target in (*no_pids, 1, os.getpid(), os.getppid()):
-            for call in (lambda: reaper.reap([innocent, target]), lambda: reaper.Reaper(guard=False).track(target)):
-                with pytest.raises((ValueError, TypeError)):
-                    call()
-    """
-    stage.check(code)
+    stage.check(programs.try_impossible_targets)
     assert alive(stage.pid("innocent"))
 
 
@@ -270,24 +203,12 @@ def test_another_signal_can_be_named(stage):
 
 
 def test_no_descriptor_or_thread_is_left(stage):
-    code = """
-        import psutil, reaper
-        def cycle():
-            with reaper.Reaper() as owner:
-                child = owner.spawn(["sh", "-c", "sleep 100 | cat"])
-                reaper.find(TOKEN), reaper.find(), reaper.descendants(child), reaper.reap(child)
-        me = psutil.Process(); before = me.num_fds()
-        for _ in range(20):
-            cycle()
-        time.sleep(0.1)
-        assert (me.num_fds(), me.num_threads(), me.children()) == (before, 1, [])
-    """
-    stage.check(code, under=["env", "PYTHONWARNINGS=error"])
+    stage.check(programs.look_for_leaks, under=["env", "PYTHONWARNINGS=error"])
 
 
 def test_steps_are_logged(stage, caplog):
     caplog.set_level("INFO", logger="reaper")
-    stage.start("deaf(); comm('evil\\x1b[2J\\n'); idle('a')")
+    stage.start(programs.deaf_with_control_characters)
     reap(stage.pid("a"), grace=0, force=False)
     assert "graceful: SIGTERM to 1 process" in caplog.messages
     assert any(r"(evil\x1b[2J\n): still running" in message for message in caplog.messages)
@@ -309,17 +230,12 @@ def test_only_an_ssh_master_is_a_service(stage, words, master):
 
 @pytest.mark.parametrize("leader_first", [False, True])
 def test_a_launcher_that_forwards_the_signal_adds_no_second_one(stage, leader_first):
-    launcher = stage.start(["timeout", "1h", *stage.program("saves('a'); idle('a')")])
+    launcher = stage.start(["timeout", "1h", *stage.program(common.saver, "a")])
     stage.pid("a")
     assert reap(launcher, grace=LONG, leader_first=leader_first).ok and stage.events("a") == ["TERM", "saved"]
 
 
 def test_such_a_launcher_waits_only_for_its_own_children(stage):
-    code = """
-        child() and (counts("sidecar"), idle("sidecar"))
-        child() and (idle("rank") if child() else (comm("pt_elastic"), idle("launcher")))
-        idle("root")
-    """
-    stage.start(code)
+    stage.start(programs.launcher_beside_a_sidecar)
     root, sidecar, *_ = stage.pids("root sidecar rank launcher")
     assert pids(reap(root, grace=1, force=False).abandoned) == {sidecar}

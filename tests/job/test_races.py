@@ -111,7 +111,6 @@ class Node(RuleBasedStateMachine):
 @pytest.mark.timeout(120 + TEARDOWNS / 10)
 @pytest.mark.parametrize("strangers", [0, 300])
 def test_no_member_survives_and_no_bystander_is_signalled(stage, crowd, strangers):
-    """With enough strangers under PID 1, ladders list its children from a bookmark."""
     counts.clear()
     crowd("orphans", strangers + 1)
     subprocess.run(["cc", "-O1", "-w", "-o", MEMBER, PROGRAMS / "member.c"], check=True)

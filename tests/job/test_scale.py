@@ -2,6 +2,7 @@
 
 import json
 
+import for_scale as programs
 import psutil
 import pytest
 from reaper import descendants, reap
@@ -14,8 +15,7 @@ def test_reap(stage, crowd, shape, count):
     assert len(descendants(root)) == count - 1
     drawn = stage.reaper("tree", "--pid", root)
     assert drawn.returncode == 0 and max(map(len, drawn.stdout.splitlines())) < 200
-    code = f"import reaper; report = reaper.reap({root}); print(report.ok, len(report.graceful))"
-    assert stage.check(code, under=["prlimit", "--nofile=64"]) == f"True {count}\n"
+    assert stage.check(programs.reap_and_count, root, under=["prlimit", "--nofile=64"]) == f"True {count}\n"
     until(lambda: len(psutil.pids()) < 100)
     assert stage.newcomers() == []
 
@@ -28,17 +28,7 @@ def test_sweep(stage, crowd, shape, count):
 
 
 def test_children_of_2000_threads(stage):
-    code = """
-        import subprocess, threading
-        threading.stack_size(1 << 18)
-        def work(number):
-            number % 100 or ready(str(number), subprocess.Popen(["sleep", "100"]).pid)
-            time.sleep(100)
-        for number in range(2000):
-            threading.Thread(target=work, args=[number]).start()
-        idle("root")
-    """
-    stage.start(code)
+    stage.start(programs.many_threads)
     root, *children = stage.pids("root " + " ".join(map(str, range(0, 2000, 100))))
     assert len(json.loads(stage.reaper("tree", "--json", "--pid", root).stdout)["processes"]) == 21
     assert {entry.pid for entry in reap(root).graceful} == {root, *children}
