@@ -1,5 +1,6 @@
 """The guardian, and the sweep that finishes its work when it dies too."""
 
+import errno
 import json
 import os
 import signal
@@ -7,22 +8,23 @@ import subprocess
 import time
 from pathlib import Path
 
+import common
+import for_guardian as programs
 import psutil
 import pytest
 from reaper import Reaper
 from stage import alive, living, pids, until
 
-OWNER = """
-    import ast, subprocess, reaper
-    owner = reaper.Reaper(**ast.literal_eval(sys.argv[1]))
-    os.mkdir(owner.remove_after(f"{STAGE}/scratch"))
-    job = owner.spawn(sys.argv[2:], start_new_session=True, stdout=subprocess.PIPE)
-"""
-JOB = "daemon() and (deaf(), idle('daemon')); saves('job'); idle('job')"
+PIDFD_OPEN = 434
+IDLE_JOB = (common.idler, "job")
+COUNTING_JOB = (common.counter, "job")
 
 
-def start_owner(stage, job=JOB, then="idle('owner')", under=(), **settings):
-    command = stage.program(f"{OWNER}    {then}", {"grace": 1, **settings}, *stage.program(job))
+def start_owner(
+    stage, job=(programs.saver_with_deaf_daemon,), owner=programs.idle_owner, under=(), **settings
+):
+    """`job` is a program and its arguments."""
+    command = stage.program(owner, {"grace": 1, **settings}, *stage.program(*job))
     return stage.start([*under, *command], start_new_session=True)
 
 
@@ -38,10 +40,10 @@ def guardians():
 @pytest.mark.parametrize("adopter", ["init", "subreaper", "no pidfds"])
 def test_the_job_and_its_paths_go_when_the_owner_is_killed(stage, kill, adopter):
     wrappers = {
-        "subreaper": "subreaper(); child() and (os.setsid(), os.execv(sys.argv[1], sys.argv[1:])); idle()",
-        "no pidfds": "refuse(434, 38); os.execv(sys.argv[1], sys.argv[1:])",
+        "subreaper": stage.program(programs.adopt),
+        "no pidfds": stage.program(common.refusing, PIDFD_OPEN, errno.ENOSYS),
     }
-    start_owner(stage, under=stage.program(wrappers[adopter]) if adopter in wrappers else ())
+    start_owner(stage, under=wrappers.get(adopter, ()))
     owner, *job = stage.pids("owner job daemon")
     kill(owner, signal.SIGKILL)
     until(lambda: not guardians())
@@ -52,25 +54,21 @@ def test_the_job_and_its_paths_go_when_the_owner_is_killed(stage, kill, adopter)
 
 
 def test_a_job_that_never_stops_printing_can_still_save(stage):
-    job = "saves('job'); ready('job')\nwhile True:\n    os.write(1, b'x' * 5000)"
-    start_owner(stage, job, then="wait_for('job'); time.sleep(0.1); idle('owner')", grace=20)
+    start_owner(stage, [programs.print_for_ever], programs.late_owner, grace=20)
     os.kill(stage.pid("owner"), signal.SIGKILL)
     until(lambda: not guardians())
     assert stage.events("job") == ["TERM", "saved"]
 
 
 def test_an_inherited_pipe_whose_reader_has_died_is_drained(stage):
-    code = "import reaper; reader, writer = os.pipe(); reaper.Reaper().spawn(sys.argv[1:], stdout=writer); idle('owner')"
-    stage.start(code, *stage.program("saves('job'); idle('job')"))
+    stage.start(programs.spawn_into_a_bare_pipe, *stage.program(common.saver, "job"))
     os.kill(stage.pids("owner job")[0], signal.SIGKILL)
     until(lambda: not guardians())
     assert stage.events("job") == ["TERM", "saved"]
 
 
 def test_untracked_released_and_forked_children_live(stage):
-    then = """free = owner.spawn(["sleep", "100"]); owner.release(free); ready("released", free.pid)
-    ready("mpi", subprocess.Popen(["sleep", "100"]).pid); child() and idle("fork"); idle("owner")"""
-    start_owner(stage, "idle('job')", then)
+    start_owner(stage, IDLE_JOB, programs.many_sided_owner)
     owner, job, *others = stage.pids("owner job released mpi fork")
     os.kill(owner, signal.SIGKILL)
     until(lambda: not guardians())
@@ -78,15 +76,7 @@ def test_untracked_released_and_forked_children_live(stage):
 
 
 def test_children_and_pool_workers_are_guarded(stage):
-    code = """
-        import subprocess, reaper
-        from concurrent.futures import ProcessPoolExecutor
-        if __name__ == "__main__":
-            pool = reaper.Reaper().track(ProcessPoolExecutor(1)); pool.submit(idle, "worker")
-            reaper.Reaper(children=True)
-            ready("child", subprocess.Popen(["sleep", "100"]).pid); idle("owner")
-    """
-    stage.start(code, stderr=subprocess.DEVNULL)
+    stage.start(programs.own_a_pool_and_children, stderr=subprocess.DEVNULL)
     owner, *job = stage.pids("owner worker child")
     os.kill(owner, signal.SIGKILL)
     until(lambda: not guardians())
@@ -125,8 +115,7 @@ def test_a_guardian_that_dies_is_replaced(stage):
 
 
 def test_idle_timeout_ends_the_job_of_a_frozen_owner_and_touch_defers_it(stage):
-    then = "ready('owner')\n    while True:\n        owner.touch(); time.sleep(0.02)"
-    start_owner(stage, then=then, idle_timeout=0.6, grace=0.5)
+    start_owner(stage, owner=programs.touching_owner, idle_timeout=0.6, grace=0.5)
     owner, *job = stage.pids("owner job daemon")
     time.sleep(1.2)
     assert living(job) == job
@@ -145,8 +134,7 @@ def kill_owner_and_guardian(stage):
 
 
 def test_the_next_sweep_finishes_the_work_of_a_guardian_that_died_too(stage):
-    then = 'free = owner.spawn(["sleep", "100"]); owner.release(free); ready("released", free.pid); idle("owner")'
-    start_owner(stage, then=then)
+    start_owner(stage, owner=programs.releasing_owner)
     *job, released, _ = stage.pids("job daemon released owner")
     assert stage.sweep()["selected"] == []
     kill_owner_and_guardian(stage)
@@ -166,7 +154,7 @@ def test_a_sweep_leaves_what_its_reaper_would_not_have_killed(stage):
 def test_records_in_format_1_are_read_unless_they_cannot_be_trusted(stage, flaw):
     """The text below is what released versions wrote. It must go on being read."""
     mark = 5061036772981663907
-    stage.start(f"import resource; resource.setrlimit(10, ({mark}, -1)); daemon() and idle('daemon')")
+    stage.start(programs.leave_a_marked_daemon, mark)
     daemon, folder = stage.pid("daemon"), Path(f"/tmp/.reaper-{os.geteuid()}")
     namespace = "pid:[1]" if flaw == "another namespace" else os.readlink("/proc/self/ns/pid")
     place = json.dumps([Path("/proc/sys/kernel/random/boot_id").read_text().strip(), namespace])
@@ -175,8 +163,8 @@ def test_records_in_format_1_are_read_unless_they_cannot_be_trusted(stage, flaw)
     (folder / "reaper-fc319fdfac417a9d").write_text(
         f'{{"version": {2 if flaw == "newer format" else 1}, "owner": [5, 1], "place": {place}, "policy": '
         '{"grace": 30.0, "kill_wait": 30.0, "cancel_wait": 5.0, "signal": 15, "force": true, '
-        '"leader_first": false}}\n{"guardian": [7, 1]}\n{"protected": [[8, 1]]}\n{"patterns": ["ssh-agent"]}\n'
-        '{"paths": ["/tmp/no-such-scratch"]}\n{"paths": ["/torn'
+        '"leader_first": false}}\n{"guardian": [7, 1]}\n{"protected": [[8, 1]]}\n'
+        '{"patterns": ["ssh-agent"]}\n{"paths": ["/tmp/no-such-scratch"]}\n{"paths": ["/torn'
     )
     (folder / f"mark-{mark}").write_text(
         '{"version": 1, "owner": [5, 1], "reaper": "fc319fdfac417a9d", "enclosing": null}\n{"root": [9, 1]}\n'
@@ -185,32 +173,22 @@ def test_records_in_format_1_are_read_unless_they_cannot_be_trusted(stage, flaw)
 
 
 def test_a_pipe_that_was_handed_on_loses_nothing(stage):
-    job = "signal.signal(15, lambda *_: ([print(n, flush=True) for n in range(2000)], os._exit(0))); idle('job')"
-    then = "subprocess.Popen(['cat'], stdin=job.stdout, stdout=open(f'{STAGE}/log', 'w')); idle('owner')"
-    start_owner(stage, job, then)
+    start_owner(stage, [programs.print_2000_lines_on_term], programs.logging_owner)
     os.kill(stage.pids("owner job")[0], signal.SIGKILL)
     until(lambda: not stage.newcomers())
     assert len((stage.folder / "log").read_text().split()) == 2000
 
 
 def test_the_ladder_runs_once_although_the_owner_ignored_sigchld(stage):
-    under = stage.program(
-        "signal.signal(signal.SIGCHLD, signal.SIG_IGN); os.execv(sys.argv[1], sys.argv[1:])"
-    )
-    start_owner(stage, "counts('job'); idle('job')", under=under, force=False, grace=0.1)
+    under = stage.program(common.ignoring_sigchld)
+    start_owner(stage, COUNTING_JOB, under=under, force=False, grace=0.1)
     os.kill(stage.pids("owner job")[0], signal.SIGKILL)
     until(lambda: not guardians())
     assert stage.events("job") == ["TERM"]
 
 
 def test_an_older_child_of_the_forkserver_lives(stage):
-    code = """
-        import multiprocessing, reaper
-        if __name__ == "__main__":
-            start = lambda name: multiprocessing.get_context("forkserver").Process(target=idle, args=[name]).start()
-            start("older"); wait_for("older"); reaper.Reaper(children=True); start("newer"); idle("owner")
-    """
-    stage.start(code)
+    stage.start(programs.own_children_of_an_older_forkserver)
     owner, *children = stage.pids("owner older newer")
     os.kill(owner, signal.SIGKILL)
     until(lambda: not guardians())
@@ -218,8 +196,7 @@ def test_an_older_child_of_the_forkserver_lives(stage):
 
 
 def test_an_owner_that_wakes_up_keeps_its_paths(stage):
-    then = "wait_for('go'); owner.spawn(['sleep', '100']); [owner.touch() or time.sleep(0.02) for _ in range(999)]"
-    start_owner(stage, "counts('job'); idle('job')", then, idle_timeout=1, grace=1)
+    start_owner(stage, COUNTING_JOB, programs.waking_owner, idle_timeout=1, grace=1)
     until(lambda: stage.events("job"))
     stage.tell("go")
     until(lambda: not alive(stage.pid("job")) and not guardians()[0].children())
@@ -227,19 +204,12 @@ def test_an_owner_that_wakes_up_keeps_its_paths(stage):
 
 
 def test_an_owner_that_adopts_its_guardian_collects_it(stage):
-    code = """
-        import psutil, reaper
-        subreaper()
-        with reaper.Reaper() as owner:
-            owner.spawn(["true"])
-        assert psutil.Process().children() == []
-    """
-    stage.check(code)
+    stage.check(programs.adopt_the_guardian)
 
 
 def test_a_sweep_follows_no_symlink_in_a_recorded_path(stage):
     (stage.folder / "real" / "inner").mkdir(parents=True)
-    start_owner(stage, "idle('job')", "owner.remove_after(f'{STAGE}/scratch/inner'); idle('owner')")
+    start_owner(stage, IDLE_JOB, programs.inner_path_owner)
     kill_owner_and_guardian(stage)
     (stage.folder / "scratch").rmdir()
     (stage.folder / "scratch").symlink_to("real")
@@ -250,7 +220,6 @@ def test_a_sweep_follows_no_symlink_in_a_recorded_path(stage):
 
 
 def test_an_output_pipe_on_any_descriptor_is_drained(stage):
-    job = "log = os.dup(1); os.close(1); signal.signal(15, lambda *_: (os.write(log, bytes(1 << 20)), os._exit(0)))"
-    start_owner(stage, f"{job}; idle('job')", grace=1000)
+    start_owner(stage, [programs.flood_another_descriptor_on_term], grace=1000)
     os.kill(stage.pids("owner job")[0], signal.SIGKILL)
     until(lambda: not stage.newcomers())

@@ -11,31 +11,25 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import common
+import for_reaper as programs
 import pytest
 from reaper import Reaper, reap
 from stage import NOBODY, alive, living, needs_root, pids, until
 
 pytestmark = pytest.mark.anywhere
-ESCAPE = "if daemon():\n    become(f\"title('innocent'); deaf(); idle({sys.argv[1]!r})\", env={})"
 
 
 def test_a_daemon_with_no_parent_session_environment_or_name_is_stopped(stage):
     with Reaper(grace=0.05) as reaper:
-        reaper.spawn(stage.program(ESCAPE, "daemon")).wait()
+        reaper.spawn(stage.program(common.leave_disguised_daemon, "daemon")).wait()
         daemon = stage.pid("daemon")
     assert pids(reaper.report.forced) == {daemon} and not alive(daemon)
 
 
 def test_a_process_that_keeps_forking_and_exiting_is_caught(stage):
-    code = """
-        ready("began"); end = time.monotonic() + 20
-        log = os.open(f"{STAGE}/hops", os.O_WRONLY | os.O_APPEND | os.O_CREAT); deaf()
-        while time.monotonic() < end:
-            child() or os._exit(0)
-            os.setsid(); os.write(log, b".")
-    """
     with Reaper(grace=0.05) as reaper:
-        reaper.spawn(stage.program(code)).wait()
+        reaper.spawn(stage.program(programs.hop)).wait()
     hops = (stage.folder / "hops").stat().st_size
     time.sleep(0.2)
     assert reaper.report.ok and (stage.folder / "hops").stat().st_size == hops
@@ -94,7 +88,7 @@ def test_a_closed_output_pipe_still_breaks():
 
 
 def test_tracking_a_running_process_marks_its_tree(stage):
-    child = stage.start("ready('root'); wait_for('go')\nif daemon():\n    idle('daemon')")
+    child = stage.start(programs.leave_daemon_when_told)
     stage.pid("root")
     with Reaper() as reaper:
         assert reaper.track(child.pid, name="server") == child.pid
@@ -107,7 +101,7 @@ def test_tracking_a_running_process_marks_its_tree(stage):
 def test_reapers_side_by_side_keep_to_their_own(stage):
     reapers = [Reaper(grace=0) for _ in range(4)]
     with ThreadPoolExecutor(4) as pool:  # The threads that spawn end before their children do.
-        commands = [stage.program(ESCAPE, number) for number in range(4)]
+        commands = [stage.program(common.leave_disguised_daemon, number) for number in range(4)]
         list(pool.map(Reaper.spawn, reapers, commands))
     daemons = stage.pids("0 1 2 3")
     for at, reaper in enumerate(reapers):
@@ -117,29 +111,24 @@ def test_reapers_side_by_side_keep_to_their_own(stage):
 
 
 def test_an_outer_reaper_reaches_what_an_inner_one_lost(stage):
-    inner = "import reaper; reaper.Reaper(guard=False).spawn(sys.argv[1:]); wait_for('daemon'); os._exit(0)"
     with Reaper(grace=0) as outer:
-        outer.spawn(stage.program(inner, *stage.program(ESCAPE, "daemon"))).wait()
+        outer.spawn(
+            stage.program(programs.lose_a_job, *stage.program(common.leave_disguised_daemon, "daemon"))
+        ).wait()
     assert not alive(stage.pid("daemon"))
 
 
 def test_nested_ladders_send_one_signal_and_the_inner_guardian_goes_last(stage):
-    inner = """
-        import reaper
-        os.mkdir(f"{STAGE}/scratch"); owner = reaper.Reaper()
-        owner.remove_after(f"{STAGE}/scratch"); owner.spawn(sys.argv[1:]); idle("owner")
-    """
     with Reaper() as outer:
-        outer.spawn(stage.program(inner, *stage.program("saves('a', 0.5); idle('a')")))
+        outer.spawn(stage.program(programs.own_a_job_and_a_path, *stage.program(common.saver, "a", 0.5)))
         stage.pids("a owner")
     assert stage.events("a") == ["TERM", "saved"] and not (stage.folder / "scratch").exists()
     assert outer.report.ok and not outer.report.forced
 
 
 def test_reaping_one_worker_leaves_its_siblings_and_reaping_the_root_takes_its_daemons(stage):
-    code = "child() and idle('one'); child() and idle('two'); daemon() and idle('daemon'); idle('root')"
     with Reaper() as reaper:
-        reaper.spawn(stage.program(code))
+        reaper.spawn(stage.program(programs.root_with_workers_and_daemon))
         one, *others = stage.pids("one two daemon root")
         assert pids(reap(one).graceful) == {one} and living(others) == others
         assert pids(reap(others[-1]).graceful) == set(others)
@@ -147,7 +136,7 @@ def test_reaping_one_worker_leaves_its_siblings_and_reaping_the_root_takes_its_d
 
 def test_stop_one_then_all_and_stay_open(stage):
     with Reaper(grace=0) as reaper:
-        launchers = [reaper.spawn(stage.program(ESCAPE, name)) for name in "abc"]
+        launchers = [reaper.spawn(stage.program(common.leave_disguised_daemon, name)) for name in "abc"]
         daemons = stage.pids("a b c")
         launchers[0].wait()
         assert reaper.stop(launchers[0]).ok and living(daemons) == daemons[1:]
@@ -157,10 +146,9 @@ def test_stop_one_then_all_and_stay_open(stage):
 
 
 def test_released_and_protected_processes_live(stage):
-    code = "daemon() and (comm(TOKEN), idle('named')); daemon() and idle('by-id'); idle('root')"
     with Reaper(grace=0, protect=[f"^{stage.token}$"]) as reaper:
-        released = reaper.spawn(stage.program(ESCAPE, "released"))
-        reaper.spawn(stage.program(code))
+        released = reaper.spawn(stage.program(common.leave_disguised_daemon, "released"))
+        reaper.spawn(stage.program(programs.root_with_two_daemons))
         root, *kept = stage.pids("root released named by-id")
         released.wait()
         reaper.release(released)
@@ -170,18 +158,8 @@ def test_released_and_protected_processes_live(stage):
 
 
 def test_work_that_a_multiplexer_took_on_later_lives(stage):
-    code = """
-        if daemon():
-            if child():
-                os.setsid()
-                if child():
-                    child() and idle("nohup"); os._exit(0)
-                os.wait(); idle("window")
-            comm("tmux: server"); idle("server")
-        daemon() and idle("ours")
-    """
     with Reaper() as reaper:
-        reaper.spawn(stage.program(code))
+        reaper.spawn(stage.program(programs.leave_a_multiplexer_and_a_daemon))
         ours, *theirs = stage.pids("ours server window nohup")
     assert living([ours, *theirs]) == theirs
 
@@ -191,7 +169,9 @@ def test_children_covers_any_library_and_thread_from_then_on(stage):
     with Reaper(children=True, grace=0) as reaper:
         with pytest.raises(RuntimeError, match="already open"):
             Reaper(children=True)
-        thread = threading.Thread(target=subprocess.run, args=[stage.program(ESCAPE, "daemon")])
+        thread = threading.Thread(
+            target=subprocess.run, args=[stage.program(common.leave_disguised_daemon, "daemon")]
+        )
         thread.start()
         thread.join()
         started = [stage.pid("daemon"), stage.start(["sleep", "100"]).pid]
@@ -201,15 +181,7 @@ def test_children_covers_any_library_and_thread_from_then_on(stage):
 
 
 def test_without_marks_tree_and_session_remain_and_the_log_says_so(stage):
-    code = """
-        import resource, reaper
-        resource.setrlimit(10, (1000, 1000)); resource.setrlimit(resource.RLIMIT_RTTIME, (10**6, 10**6))
-        with reaper.Reaper() as owner:
-            script = "(sleep 100 & echo $! >$STAGE/x); mv $STAGE/x $STAGE/orphan.pid; sleep 100"
-            owner.spawn(script, shell=True, start_new_session=True)
-            wait_for("orphan")
-    """
-    result = stage.run(code)
+    result = stage.run(programs.own_without_marks)
     assert "cannot mark a job" in result.stderr and not alive(stage.pid("orphan"))
 
 
@@ -261,7 +233,7 @@ def test_after_shutdown_spawn_raises_and_track_stops_its_target(stage):
 
 def test_simultaneous_shutdowns_share_one_ladder(stage):
     reaper = Reaper()
-    reaper.spawn(stage.program("saves('a'); idle('a')"))
+    reaper.spawn(stage.program(common.saver, "a"))
     stage.pid("a")
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(Reaper.shutdown, [reaper] * 4)) == {reaper.report}
@@ -269,42 +241,17 @@ def test_simultaneous_shutdowns_share_one_ladder(stage):
 
 
 def test_shutdown_from_a_signal_handler_during_shutdown(stage):
-    code = """
-        import reaper
-        owner, seen = reaper.Reaper(), []
-        signal.signal(signal.SIGALRM, lambda *_: seen.append(owner.shutdown()))
-        owner.spawn(sys.argv[1:]); wait_for("a"); signal.setitimer(signal.ITIMER_REAL, 0.1)
-        assert [owner.shutdown()] == seen and seen[0].ok
-    """
-    stage.check(code, *stage.program("saves('a', 1); idle('a')"))
+    stage.check(programs.shut_down_from_a_handler_too, *stage.program(common.saver, "a", 1))
     assert stage.events("a") == ["TERM", "saved"]
 
 
 def test_a_signalled_owner_can_still_signal_what_it_starts_afterwards(stage):
-    code = """
-        import reaper
-        def handler(*_):
-            with reaper.Reaper(grace=1000) as owner:
-                owner.spawn(["sleep", "100"])
-            os._exit(0)
-        signal.signal(signal.SIGTERM, handler); idle("owner")
-    """
-    stage.start(code)
+    stage.start(programs.own_a_job_on_term)
     assert not reap(stage.pid("owner"), grace=20).forced
 
 
 def test_a_forked_copy_stops_only_its_own(stage):
-    code = """
-        import reaper
-        with reaper.Reaper() as owner:
-            parents = owner.spawn(["sleep", "100"])
-            if child():
-                own = owner.spawn(["sleep", "100"])
-                assert [entry.pid for entry in owner.shutdown().graceful] == [own.pid] and reaper.find()
-                sys.exit(0)
-            assert os.wait()[1] == 0 and parents.poll() is None
-    """
-    stage.check(code)
+    stage.check(programs.shut_down_in_a_fork)
 
 
 def test_paths_go_only_when_nothing_has_survived(stage):
@@ -314,7 +261,7 @@ def test_paths_go_only_when_nothing_has_survived(stage):
     (scratch / "read-only").chmod(0o500)
     with Reaper(grace=0, force=False) as reaper:
         reaper.remove_after(scratch)
-        reaper.spawn(stage.program("deaf(); idle('a')"))
+        reaper.spawn(stage.program(common.deaf_idler, "a"))
         stage.pid("a")
     assert scratch.exists() and not reaper.report.removed
     with Reaper() as reaper:
@@ -335,9 +282,7 @@ def test_async_shutdown_leaves_the_loop_running_and_survives_cancellation(stage)
     async def main():
         async def owner():
             async with reaper:
-                reaper.track(
-                    await asyncio.create_subprocess_exec(*stage.program("saves('a', 1, 7); idle('a')"))
-                )
+                reaper.track(await asyncio.create_subprocess_exec(*stage.program(common.saver, "a", 1, 7)))
                 await asyncio.to_thread(stage.pid, "a")
 
         task = asyncio.create_task(owner())
@@ -355,95 +300,47 @@ def test_async_shutdown_leaves_the_loop_running_and_survives_cancellation(stage)
     assert reaper.report.ok
 
 
-@pytest.mark.parametrize("first", ["import reaper; owner = reaper.Reaper(); owner.spawn(['true'])", ""])
+@pytest.mark.parametrize("first", ["reaper", "pool"])
 def test_the_interpreter_exits_although_a_pool_thread_waits_on_a_child(stage, first):
-    code = f"""
-        {first}
-        from concurrent.futures import ThreadPoolExecutor
-        import reaper
-        child = reaper.Reaper(guard=False).spawn(["sleep", "1000"]); ready("child", child.pid)
-        pool = ThreadPoolExecutor(); pool.submit(child.wait)
-    """
-    stage.check(code)
+    stage.check(programs.exit_while_a_pool_thread_waits, first)
     assert not alive(stage.pid("child"))
 
 
 def test_exit_leaves_a_reaper_that_another_thread_is_using(stage):
-    code = """
-        import threading, reaper
-        def work():
-            with reaper.Reaper() as owner:
-                child = owner.spawn(["sleep", "0.5"]); ready("spawned"); print(child.wait())
-        threading.Thread(target=work).start(); wait_for("spawned")
-    """
-    assert stage.check(code) == "0\n"
+    assert stage.check(programs.exit_while_a_thread_owns_a_job) == "0\n"
 
 
 def test_finished_spawns_are_forgotten_but_not_their_daemons(stage):
     with Reaper(grace=0) as reaper:
-        reaper.spawn(stage.program(ESCAPE, "daemon")).wait()
+        reaper.spawn(stage.program(common.leave_disguised_daemon, "daemon")).wait()
         for _ in range(300):
             reaper.spawn(["true"]).wait()
         assert len(reaper._register.all()) <= 64 and len(reaper._custody.marks) <= 64
     assert not alive(stage.pid("daemon"))
 
 
-@pytest.mark.parametrize("handler", ["raise KeyboardInterrupt", "owner.shutdown(); raise KeyboardInterrupt"])
+@pytest.mark.parametrize("handler", ["only raises", "shuts down"])
 def test_nothing_escapes_an_interrupted_spawn(stage, handler):
-    code = f"""
-        import reaper
-        def interrupt(*_):
-            {handler}
-        signal.signal(signal.SIGALRM, interrupt)
-        for attempt in range(25):
-            try:
-                with reaper.Reaper() as owner:
-                    owner.spawn(["true"]); signal.setitimer(signal.ITIMER_REAL, 0.002 + attempt / 20_000)
-                    for _ in range(50):
-                        owner.spawn([sys.argv[1], "20"])
-                    time.sleep(1)
-            except KeyboardInterrupt:
-                assert not reaper.find(TOKEN)
-    """
     (stage.folder / stage.token).symlink_to("/bin/sleep")
-    stage.check(code, stage.folder / stage.token)
+    stage.check(programs.interrupt_spawns, handler, stage.folder / stage.token)
 
 
 def test_an_exit_from_a_signal_handler_does_not_cut_the_grace_short(stage):
-    code = """
-        import reaper
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-        with reaper.Reaper() as owner:
-            owner.spawn(sys.argv[1:]); wait_for("a")
-    """
-    owner = stage.start(code, *stage.program("saves('a', 0.5); idle('a')"))
+    owner = stage.start(programs.exit_on_term, *stage.program(common.saver, "a", 0.5))
     until(lambda: stage.events("a"))
     owner.terminate()
     assert owner.wait() == 143 and stage.events("a") == ["TERM", "saved"]
 
 
-@pytest.mark.parametrize("spare", [1, 2, 3, 4, 6])
+@pytest.mark.parametrize("spare", [0, 1, 2, 3, 4, 6, 32])
 def test_out_of_descriptors_it_finishes_or_says_that_it_has_not(stage, spare):
-    code = f"""
-        import resource, reaper, logging
-        owner = reaper.Reaper(); os.mkdir(owner.remove_after(f"{{STAGE}}/scratch"))
-        owner.spawn("for i in $(seq 200); do sleep 100 & done; touch $STAGE/go.pid; wait", shell=True); wait_for("go")
-        job = reaper.descendants(os.getpid())
-        resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) - 1 + {spare}, 100))
-        try:
-            owner.shutdown()
-        except OSError:
-            pass
-        resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
-        if any(process.is_alive() for process in job):
-            assert not (owner.report and owner.report.ok) and os.path.exists(f"{{STAGE}}/scratch")
-        reaper.reap(job)
-    """
-    stage.check(code)
+    outcome = stage.check(programs.shut_down_with_few_descriptors, spare).split()
+    finished, unfinished = ["True"] * 3, ["False"] * 3
+    assert outcome in {0: [unfinished], 32: [finished]}.get(spare, [finished, unfinished])
 
 
 def test_a_protected_job_keeps_its_daemons(stage):
     with Reaper() as reaper:
-        reaper.protect(reaper.spawn(stage.program("daemon() and idle('daemon'); idle('root')")))
+        reaper.protect(reaper.spawn(stage.program(programs.root_with_daemon)))
         job = stage.pids("root daemon")
     assert living(job) == job

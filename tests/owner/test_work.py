@@ -7,6 +7,7 @@ import tracemalloc
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
+import for_work as programs
 import pytest
 from reaper import Reaper
 from stage import alive, living
@@ -135,94 +136,40 @@ def test_what_cannot_be_tracked_is_named():
             reaper.callback(asyncio.sleep)
 
 
-POOL = """
-    import multiprocessing, reaper
-    from concurrent.futures import ProcessPoolExecutor
-    def task(name, seconds=None):
-        daemon() and idle(f"{name}-daemon")
-        saves(name, seconds) if seconds else deaf()
-        idle(name)
-    if __name__ == "__main__":
-        context = multiprocessing.get_context(sys.argv[1])
-"""
-
-
-def check_pool(stage, method, body):
+def check_pool(stage, program, method):
     """The program must also be able to exit, with nothing on standard error."""
-    result = stage.run(POOL + body, method, env={"PYTHONWARNINGS": "ignore::DeprecationWarning"})
+    result = stage.run(program, method, env={"PYTHONWARNINGS": "ignore::DeprecationWarning"})
     assert (result.returncode, result.stderr) == (0, "")
 
 
 @METHODS
 def test_executor_workers_started_later_get_one_signal_each(stage, method):
-    body = """
-        with reaper.Reaper() as owner:
-            pool = owner.track(ProcessPoolExecutor(2, context))
-            futures = [pool.submit(task, *each) for each in [("a", 0.01), ("b", 0.5), *[("queued", 1)] * 8]]
-            for name in ("a", "b", "a-daemon", "b-daemon"):
-                wait_for(name)
-        assert owner.report.ok and not owner.report.forced and futures[-1].cancelled() and futures[0].exception(0)
-    """
-    check_pool(stage, method, body)
+    check_pool(stage, programs.track_an_executor, method)
     assert stage.events("a") == stage.events("b") == ["TERM", "saved"]
     assert not living(stage.pids("a b a-daemon b-daemon"))
 
 
 @METHODS
 def test_a_pool_replaces_no_worker_and_its_replacements_are_covered(stage, method):
-    body = """
-        with reaper.Reaper(grace=0.3) as owner:
-            pool = owner.track(context.Pool(3, maxtasksperchild=1))
-            pool.map(abs, range(9), chunksize=1)
-            pool.apply_async(task, ["a"]); wait_for("a"); wait_for("a-daemon")
-        assert owner.report.ok and len(owner.report.forced) == 1 and not multiprocessing.active_children()
-    """
-    check_pool(stage, method, body)
+    check_pool(stage, programs.track_a_pool_that_replaces_workers, method)
     assert not living(stage.pids("a a-daemon"))
 
 
 @METHODS
 def test_a_process_tracked_before_it_starts_keeps_its_exit_code(stage, method):
-    body = """
-        with reaper.Reaper(grace=0.1) as owner:
-            process = owner.track(context.Process(target=task, args=["a"]))
-            owner.stop(); process.start(); wait_for("a"); wait_for("a-daemon")
-        process.join(); assert process.exitcode == -9
-    """
-    check_pool(stage, method, body)
+    check_pool(stage, programs.track_a_process_before_it_starts, method)
     assert not alive(stage.pid("a-daemon"))
 
 
 @METHODS
 def test_children_stops_untracked_pools_and_spares_the_callers_helpers(stage, method):
-    body = """
-        with reaper.Reaper(children=True, grace=20) as owner:
-            pool = context.Pool(2); pool.apply_async(task, ["a", 0.01])
-            context.Process(target=task, args=["b", 0.01]).start()
-            for name in ("a", "b", "a-daemon", "b-daemon"):
-                wait_for(name)
-        assert owner.report.ok and not owner.report.forced
-        later = context.Process(target=time.sleep, args=[0.3]); later.start()
-        reaper.Reaper(children=True).shutdown(); later.join()
-        assert later.exitcode == 0
-    """
-    check_pool(stage, method, body)
+    check_pool(stage, programs.own_untracked_children, method)
     assert not living(stage.pids("a b a-daemon b-daemon"))
 
 
 def test_a_released_pool_works_on_under_children(stage):
-    body = """
-        with reaper.Reaper(children=True) as owner:
-            pool = ProcessPoolExecutor(1, context); pool.submit(abs, 0).result(); owner.release(pool)
-        assert pool.submit(abs, -1).result() == 1
-    """
-    check_pool(stage, "fork", body)
+    check_pool(stage, programs.release_a_pool, "fork")
 
 
 def test_a_reaper_left_open_in_a_multiprocessing_child_lets_it_exit(stage):
-    body = """
-        def leave_open():
-            reaper.Reaper().track(context.Process(target=time.sleep, args=[1000])).start()
-        process = context.Process(target=leave_open); process.start(); process.join()
-    """
-    check_pool(stage, "fork", body)
+    check_pool(stage, programs.leave_a_reaper_open_in_a_child, "fork")
