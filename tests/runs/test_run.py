@@ -5,6 +5,8 @@ import shlex
 import signal
 import subprocess
 
+import common
+import for_run as programs
 import psutil
 import pytest
 from stage import REAPER, alive, until
@@ -46,7 +48,7 @@ def test_streams_descriptors_and_arguments_pass_through(stage):
 
 
 def test_nothing_is_left_when_the_command_exits(stage):
-    command = stage.program("daemon() and (deaf(), idle('daemon')); wait_for('daemon')")
+    command = stage.program(programs.leave_a_deaf_daemon)
     assert stage.reaper("run", "--grace", "0.1", "--", *command).returncode == 0 and stage.newcomers() == []
 
 
@@ -56,7 +58,7 @@ def test_a_tee_that_outlives_the_command_finishes_its_log(stage):
 
 
 def test_nothing_is_left_when_run_is_killed(stage):
-    run = stage.start([*RUN, "--", *stage.program("daemon() and idle('daemon'); saves('a'); idle('a')")])
+    run = stage.start([*RUN, "--", *stage.program(common.saver_with_daemon, "a")])
     stage.pids("a daemon")
     run.kill()
     until(lambda: not stage.newcomers())
@@ -65,12 +67,7 @@ def test_nothing_is_left_when_run_is_killed(stage):
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_signals_are_forwarded_once(stage, send):
-    code = """
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGUSR1):
-            signal.signal(number, lambda number, _: event("a", signal.Signals(number).name))
-        saves("a", status=5); idle("a")
-    """
-    run = stage.start([*RUN, "--", *stage.program(code)], start_new_session=True)
+    run = stage.start([*RUN, "--", *stage.program(programs.note_signals)], start_new_session=True)
     stage.pid("a")
     for sent, name in enumerate(["SIGHUP", "SIGINT", "SIGUSR1", "SIGTERM"], 1):
         send(run.pid, signal.Signals[name])
@@ -79,7 +76,7 @@ def test_signals_are_forwarded_once(stage, send):
 
 
 def test_nohup_is_respected(stage):
-    run = stage.start(["nohup", *RUN, "--", *stage.program("ready('a'); wait_for('go')")])
+    run = stage.start(["nohup", *RUN, "--", *stage.program(common.waiter, "a")])
     for pid in (stage.pid("a"), run.pid):
         os.kill(pid, signal.SIGHUP)
     stage.tell("go")
@@ -87,26 +84,24 @@ def test_nohup_is_respected(stage):
 
 
 def test_as_pid_1_it_collects_orphans_and_obeys_term(stage):
-    code = """
-        import psutil
-        for _ in range(5):
-            daemon() and os._exit(0)
-        while len(psutil.pids()) > 3:  # run, its guardian and this
-            time.sleep(0.01)
-        signal.signal(15, lambda *_: os._exit(9)); os.kill(1, 15); idle()
-    """
     under = ["unshare", "--pid", "--fork", "--mount-proc"]
-    assert stage.reaper("run", "--", *stage.program(code), under=under).returncode == 9
+    assert (
+        stage.reaper(
+            "run", "--", *stage.program(programs.leave_orphans_then_signal_pid_1), under=under
+        ).returncode
+        == 9
+    )
 
 
-def detach(stage, code, *words):
-    result = stage.reaper("run", "--name", "train", "--detach", *words, "--", *stage.program(code))
+def detach(stage, job, *words):
+    """`job` is a program and its arguments."""
+    result = stage.reaper("run", "--name", "train", "--detach", *words, "--", *stage.program(*job))
     assert result.returncode == 0, result.stderr
     return int(result.stdout)
 
 
 def test_detach_pairs_with_stop(stage, state):
-    pid = detach(stage, "daemon() and idle('daemon'); saves('a', 0); idle('a')")
+    pid = detach(stage, [common.saver_with_daemon, "a", 0])
     assert pid == stage.pids("a daemon")[0] == int((state / "train.pid").read_text())
     assert f"PGID={pid}\n" in (state / "train.env").read_text()
     refused = stage.reaper("run", "--name", "train", "--", "true")
@@ -117,7 +112,7 @@ def test_detach_pairs_with_stop(stage, state):
 
 @pytest.mark.parametrize("meanwhile", [None, signal.SIGTERM, signal.SIGKILL])
 def test_once_stop_has_begun_run_and_its_guardian_neither_signal_nor_escalate(stage, state, meanwhile):
-    pid = detach(stage, "child() and (saves('a', 1.5), idle('a')); idle('launcher')", "--grace", "0.1")
+    pid = detach(stage, [programs.launcher_with_a_slow_saver], "--grace", "0.1")
     supervisor = psutil.Process(pid).ppid()
     stage.pids("a launcher")
     assert stage.reaper("stop", "train", "--grace", "0.1").returncode == 2
@@ -131,24 +126,10 @@ def test_once_stop_has_begun_run_and_its_guardian_neither_signal_nor_escalate(st
 def test_of_many_that_start_under_one_name_one_wins(stage, state):
     state.mkdir()
     (state / "train.pid").write_text("4000000\n")
-    command = [
-        *RUN,
-        "--name",
-        "train",
-        "--detach",
-        "--",
-        *stage.program("event('all', 'started'); idle('a')"),
-    ]
+    command = [*RUN, "--name", "train", "--detach", "--", *stage.program(programs.note_the_start)]
     runs = [stage.start(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for _ in range(6)]
     assert sorted(run.wait() for run in runs) == [0] + [125] * 5
     assert stage.pid("a") == int((state / "train.pid").read_text()) and stage.events("all") == ["started"]
-
-
-ECHO = """
-    ready("a"); print("ready", flush=True)
-    for line in sys.stdin:
-        print("got", line.upper(), flush=True)
-"""
 
 
 @pytest.mark.parametrize("line", ["{}", "{} | cat", "sh -c '{}; exit $?'"])
@@ -156,7 +137,7 @@ def test_stdin_ctrl_z_and_ctrl_c_work_in_a_shell(stage, line):
     with Terminal(
         stage, ["bash", "--norc", "-i"], env={"PS1": "prompt> ", "HISTFILE": "/dev/null"}
     ) as terminal:
-        terminal.type(line.format(" ".join([*RUN, "--", *stage.program(ECHO)])) + "\n")
+        terminal.type(line.format(" ".join([*RUN, "--", *stage.program(programs.echo)])) + "\n")
         terminal.expect("ready")
         terminal.type("one\n")
         terminal.expect("got ONE")
@@ -177,7 +158,7 @@ def test_stdin_ctrl_z_and_ctrl_c_work_in_a_shell(stage, line):
 
 def test_in_the_background_it_stops_for_input_like_any_job(stage):
     with Terminal(stage, ["bash", "--norc", "-i"], env={"HISTFILE": "/dev/null"}) as terminal:
-        terminal.type("set -b; " + " ".join([*RUN, "--", *stage.program(ECHO)]) + " &\n")
+        terminal.type("set -b; " + " ".join([*RUN, "--", *stage.program(programs.echo)]) + " &\n")
         terminal.expect("Stopped")
         terminal.type("fg\n")
         until(lambda: psutil.Process(stage.pid("a")).status() == "sleeping")
@@ -186,7 +167,7 @@ def test_in_the_background_it_stops_for_input_like_any_job(stage):
 
 
 def test_on_a_terminal_stop_shows_what_still_runs_and_the_time_left(stage):
-    detach(stage, "counts('a'); idle('a')")
+    detach(stage, [common.counter, "a"])
     pid = stage.pid("a")
     with Terminal(stage, [*REAPER, "stop", "train", "--grace", "1h"]) as terminal:
         for _ in range(2):
@@ -197,23 +178,24 @@ def test_on_a_terminal_stop_shows_what_still_runs_and_the_time_left(stage):
 
 
 def test_leader_first_looks_through_run(stage):
-    run = stage.start([*RUN, "--", *stage.program("saves('a'); idle('a')")])
+    run = stage.start([*RUN, "--", *stage.program(common.saver, "a")])
     stage.pid("a")
     assert stage.reaper("stop", "--pid", run.pid, "--leader-first", "--grace", "20").returncode == 0
     assert stage.events("a") == ["TERM", "saved"]
 
 
 def test_a_signal_to_the_whole_group_is_not_repeated_when_the_wrapper_dies_of_it(stage):
-    run = stage.start(
-        [*RUN, "--", "sh", "-c", '"$@"; true', "sh", *stage.program("saves('a', 0.6); idle('a')")]
-    )
+    run = stage.start([*RUN, "--", "sh", "-c", '"$@"; true', "sh", *stage.program(common.saver, "a", 0.6)])
     os.killpg(os.getpgid(stage.pid("a")), signal.SIGTERM)
     assert run.wait() == 143 and stage.events("a") == ["TERM", "saved"]
 
 
 def test_a_stop_of_one_worker_leaves_run_in_charge_and_it_says_what_it_kills(stage):
-    code = "child() and (deaf(), idle('worker')); saves('a', 0); idle('a')"
-    run = stage.start([*RUN, "--grace", "0.5", "--", *stage.program(code)], stderr=subprocess.PIPE, text=True)
+    run = stage.start(
+        [*RUN, "--grace", "0.5", "--", *stage.program(programs.saver_with_a_deaf_worker)],
+        stderr=subprocess.PIPE,
+        text=True,
+    )
     assert stage.reaper("stop", "--pid", stage.pids("a worker")[1], "--grace", "0").returncode == 2
     run.terminate()
     assert f"not enough for {stage.pid('worker')}" in run.communicate()[1] and stage.events("a") == [
@@ -237,18 +219,14 @@ def test_a_detached_run_can_log_to_a_descriptor(stage):
 
 
 def test_a_stopped_worker_that_outlives_the_command_does_not_keep_run_waiting(stage):
-    run = stage.start(
-        [*RUN, "--grace", "0.1", "--", *stage.program("child() and (deaf(), idle('a')); wait_for('go')")]
-    )
+    run = stage.start([*RUN, "--grace", "0.1", "--", *stage.program(programs.leave_a_deaf_worker_when_told)])
     assert stage.reaper("stop", "--pid", stage.pid("a"), "--grace", "0").returncode == 2
     stage.tell("go")
     assert run.wait(20) == 0 and not alive(stage.pid("a"))
 
 
 def test_the_terminal_is_restored_and_ctrl_z_cannot_freeze_a_save(stage):
-    command = stage.program(
-        "import tty; tty.setcbreak(0); deaf(); child() and (saves('a', 0.6), idle('a')); idle()"
-    )
+    command = stage.program(programs.change_the_terminal_above_a_saver)
     with Terminal(stage, ["bash", "--norc", "-i"], env={"HISTFILE": "/dev/null"}) as terminal:
         terminal.type(" ".join([*RUN, "--grace", "2", "--", *command]) + "; stty -a\n")
         os.kill(psutil.Process(stage.pid("a")).parent().ppid(), signal.SIGTERM)

@@ -7,6 +7,8 @@ import signal
 import subprocess
 import time
 
+import common
+import for_stop as programs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -31,8 +33,7 @@ def record(state, pid, pgid=None, age=0):
 
 
 def test_it_waits_for_the_whole_tree_and_removes_the_state(stage, state):
-    code = "child() and (saves('slow', 0.5), idle('slow')); child() and (os.setsid(), idle('rank')); idle('leader')"
-    stage.start(code, start_new_session=True)
+    stage.start(programs.leader_with_a_saver_and_a_rank, start_new_session=True)
     members = stage.pids("leader slow rank")
     record(state, members[0], members[0])
     result = stage.reaper("stop", "train")
@@ -43,7 +44,7 @@ def test_it_waits_for_the_whole_tree_and_removes_the_state(stage, state):
 
 
 def test_no_sigkill_unless_asked_and_one_term_however_often_it_is_run(stage, state):
-    stage.start("counts('a'); idle('a')", start_new_session=True)
+    stage.start(common.counter, "a", start_new_session=True)
     record(state, stage.pid("a"))
     for _ in range(2):
         result = stage.reaper("stop", "train", env={"GRACE_SECONDS": "0.2"})
@@ -55,8 +56,7 @@ def test_no_sigkill_unless_asked_and_one_term_however_often_it_is_run(stage, sta
 
 
 def test_a_repeated_stop_finds_the_daemon_that_was_born_during_the_first(stage, state):
-    code = "signal.signal(15, lambda *_: (daemon() and idle('upload'), os._exit(0))); idle('a')"
-    stage.start(code, start_new_session=True)
+    stage.start(programs.leave_an_upload_on_term, start_new_session=True)
     record(state, stage.pid("a"))
     assert [stage.reaper("stop", "train", "--grace", "0.3").returncode for _ in range(2)] == [2, 2]
     assert alive(stage.pid("upload"))
@@ -67,7 +67,7 @@ def test_a_repeated_stop_finds_the_daemon_that_was_born_during_the_first(stage, 
 
 @pytest.mark.parametrize("recorded", [True, False])
 def test_a_group_whose_leader_has_died_is_stopped(stage, state, recorded):
-    leader = stage.start("child() and idle('worker')", start_new_session=True)
+    leader = stage.start(common.leave_child, "worker", start_new_session=True)
     worker = stage.pid("worker")
     leader.wait()
     record(state, leader.pid, leader.pid if recorded else None)
@@ -75,7 +75,7 @@ def test_a_group_whose_leader_has_died_is_stopped(stage, state, recorded):
 
 
 def test_a_leaderless_group_that_is_younger_than_the_file_is_only_named(stage, state):
-    leader = stage.start("child() and idle('worker')", start_new_session=True)
+    leader = stage.start(common.leave_child, "worker", start_new_session=True)
     worker = stage.pid("worker")
     leader.wait()
     record(state, leader.pid, leader.pid, age=3600)
@@ -85,9 +85,7 @@ def test_a_leaderless_group_that_is_younger_than_the_file_is_only_named(stage, s
 
 
 def test_an_earlier_stop_vouches_for_young_workers(stage, state):
-    stage.start(
-        "ready('leader'); wait_for('go'); child() and (deaf(), idle('late')); idle()", start_new_session=True
-    )
+    stage.start(programs.start_a_deaf_worker_when_told, start_new_session=True)
     record(state, stage.pid("leader"), age=time.time() - Process(stage.pid("leader")).start_time + 1.5)
     time.sleep(0.7), stage.tell("go"), stage.pid("late")
     assert stage.reaper("stop", "train", "--grace", "0.1").returncode == 2
@@ -109,7 +107,7 @@ def test_a_recorded_group_that_the_pid_is_not_in_is_only_named(stage, state):
     run, other = (stage.start(["sleep", "100"], start_new_session=True).pid for _ in range(2))
     record(state, run, other)
     assert stage.reaper("stop", "train").returncode == 2 and living([run, other]) == [other]
-    stage.start("child() and (os.setsid(), idle('run')); idle('launcher')", start_new_session=True)
+    stage.start(programs.launcher_of_a_session, start_new_session=True)
     record(state, *stage.pids("run launcher"))
     assert stage.reaper("stop", "train").returncode == 0 and alive(stage.pid("launcher"))
 
@@ -130,7 +128,7 @@ def test_it_never_signals_its_own_group(stage, state):
 
 @pytest.mark.parametrize("recorded", ["$!", "$(cat one.pid)"])
 def test_without_a_group_it_takes_tree_and_pipeline_and_names_the_rest(stage, state, recorded):
-    one, two = (shlex.join(stage.program(f"saves('{name}'); idle('{name}')")) for name in ("one", "two"))
+    one, two = (shlex.join(stage.program(common.saver, name)) for name in ("one", "two"))
     script = f"""{two} & {one} 2>&1 | tee one.log &
         until [ -e one.pid ]; do sleep 0.01; done; echo {recorded} >x; mv x run_state/train.pid; wait"""
     stage.start(["bash", "-c", '(eval "$0") | tee all.log', script], cwd=stage.folder, start_new_session=True)
@@ -141,7 +139,7 @@ def test_without_a_group_it_takes_tree_and_pipeline_and_names_the_rest(stage, st
 
 
 def test_ctrl_c_ends_the_waiting_kills_nothing_and_keeps_the_state(stage, state):
-    stage.start("counts('a'); idle('a')", start_new_session=True)
+    stage.start(common.counter, "a", start_new_session=True)
     record(state, stage.pid("a"))
     stop = stage.start([*REAPER, "stop", "train", "--force"], stderr=subprocess.PIPE, text=True)
     assert stop.stderr.readline().startswith("waiting for 1 process, 9m5")
@@ -262,6 +260,7 @@ def test_files_as_people_write_them_read_like_clean_ones(spelling):
         assert state_format.parse_env(content + b"\nNOTE=caf\xe9 was pgid=7 host=db") == {"PGID": "42"}
 
 
+SOUND_RECORD = b'{"version": 1, "owner": [5, 1]}\n'
 WORDS = st.sampled_from(
     ["PGID", "PID", "REAPER_MARK", "REAPER_SUPERVISOR", "export ", *"=\"'#;:\n\r -+0127²"]
 )
@@ -277,19 +276,38 @@ def test_any_content_is_a_usable_value_or_a_clear_error(content):
             assert type(error) is ValueError and "int()" not in str(error)
         else:
             assert value is None or 1 < value <= 1 << 22
-    assert _records.parse(content + b"\n") is None
+    sound = _records.parse(SOUND_RECORD)
+    assert sound is not None
+    line = b"{" + content.replace(b"\n", b"")
+    assert _records.parse(SOUND_RECORD + line) == sound  # The last line is still being written.
+    assert _records.parse(SOUND_RECORD + line + b"\n") is None or line.endswith(b"}")
+
+
+@pytest.mark.anywhere
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        [],
+        {"version": 2},
+        {"owner": [5]},
+        {"owner": ["5", 1]},
+        {"root": [9, -1]},
+        {"protected": [8]},
+        {"paths": "/tmp/x"},
+        {"paths": ["/tmp/\0"]},
+        {"patterns": [7]},
+        {"enclosing": "7"},
+        {"policy": []},
+    ],
+    ids=json.dumps,
+)
+def test_a_record_with_one_unusable_field_is_refused(flaw):
+    assert _records.parse(SOUND_RECORD + b'{"root": [9, 1]}\n') is not None
+    assert _records.parse(SOUND_RECORD + json.dumps(flaw).encode() + b"\n") is None
 
 
 def test_a_session_member_under_an_orphan_that_left_the_session_is_stopped(stage, state):
-    code = """
-        if child():
-            if child():
-                child() and (os.setpgid(0, 0), idle("worker"))
-                os.setsid(), idle("outsider")
-            os._exit(0)
-        os.wait(), idle("leader")
-    """
-    stage.start(code, start_new_session=True)
+    stage.start(programs.leader_with_a_worker_under_an_outsider, start_new_session=True)
     leader, worker, outsider = stage.pids("leader worker outsider")
     record(state, leader)
     assert stage.reaper("stop", "train").returncode == 0 and living([leader, worker, outsider]) == [outsider]
