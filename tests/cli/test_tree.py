@@ -4,27 +4,18 @@ import json
 import re
 import shlex
 
+import for_tree as programs
 import pytest
 from reaper._cli import parser
 from stage import REAPER, pids, until
 from terminal import Terminal
 
 pytestmark = pytest.mark.anywhere
-JOB = """
-    os.setsid()
-    for rank in range(4):
-        if child():
-            for _ in range(2):
-                child() and (title("loader"), idle(f"loader{rank}{_}"))
-            title(f"trainer --rank {rank}"); idle(f"rank{rank}")
-    child() and (title("\\x1b[31m" + "\\u65e5" * 60), idle("wide"))
-    title(TOKEN); idle("root")
-"""
 
 
 @pytest.fixture
 def job(stage):
-    stage.start(JOB, "x" * 200)
+    stage.start(programs.trainer, "x" * 200)
     return stage.pids("root wide " + " ".join(f"rank{rank} loader{rank}0 loader{rank}1" for rank in range(4)))
 
 

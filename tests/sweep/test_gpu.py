@@ -3,6 +3,8 @@
 import subprocess
 import threading
 
+import common
+import for_gpu as programs
 import pytest
 from stage import PROGRAMS, alive, living, pids, reasons
 
@@ -32,7 +34,7 @@ def test_memory_is_summed_without_what_the_driver_reserves(stage):
 
 @pytest.mark.parametrize("mode", ["hang", "fail", "blind"])
 def test_a_broken_driver_stops_no_sweep(stage, mode):
-    stage.start("idle('a')", stage.token)
+    stage.start(common.idler, "a", stage.token)
     pid = stage.pid("a")
     result = stage.reaper("sweep", stage.token, env={"NVML_MODE": mode})
     assert result.returncode == 0 and "procs=0 gpu_mem=unknown reaped=1" in result.stdout
@@ -49,12 +51,11 @@ def test_max_gpu_mem_waits_for_memory_that_is_freed_late(stage):
 
 
 def test_holders_are_found_by_their_descriptors_whatever_pids_the_driver_lists(stage):
-    holds = "files = [open(f'{STAGE}/nvidia{minor}') for minor in sys.argv[1]]; "
-    stage.start(holds + "daemon() and idle('forked')", "1")
-    stage.start(holds + "idle('other')", "0")
-    stage.start(holds + "idle('both')", "01")
-    stage.start(holds + "comm('nvidia-smi'); idle('monitor')", "1")
-    stage.start("idle('stranger')")
+    stage.start(programs.hold_in_a_daemon, "forked", "1")
+    stage.start(programs.hold, "other", "0")
+    stage.start(programs.hold, "both", "01")
+    stage.start(programs.hold_as_a_monitor, "monitor", "1")
+    stage.start(common.idler, "stranger")
     forked, other, both, monitor, stranger = stage.pids("forked other both monitor stranger")
 
     def sweep(*words, listed=stranger, mode="", code=0):

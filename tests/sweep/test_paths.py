@@ -7,6 +7,8 @@ import threading
 import uuid
 from pathlib import Path
 
+import common
+import for_paths as programs
 import pytest
 import reaper
 from reaper import _native
@@ -35,21 +37,13 @@ def litter():
 
 
 HOLDS = {
-    "open": "file = open(path)",
-    "working directory": "os.chdir(os.path.dirname(path))",
-    "mapped and closed": "fd = os.open(path, 0); libc.mmap(None, 1, 1, 1, fd, 0); os.close(fd)",
-    "mapped under a deleted name": (
-        "os.link(path, STAGE + '/x'); fd = os.open(STAGE + '/x', 0); libc.mmap(None, 1, 1, 1, fd, 0); "
-        "os.close(fd); os.unlink(STAGE + '/x')"
-    ),
-    "bound": "import socket; server = socket.socket(socket.AF_UNIX); server.bind(path + '.sock'); server.listen()",
-    "bound under another name": (
-        "import socket; server = socket.socket(socket.AF_UNIX); server.bind(STAGE + '/x'); "
-        "os.rename(STAGE + '/x', path + '.sock')"
-    ),
-    "open in a thread that outlives the main one": (
-        "import threading; file = open(path); threading.Thread(target=idle, args=['a']).start(); libc.pthread_exit(0)"
-    ),
+    "open": programs.hold_open,
+    "working directory": programs.hold_as_working_directory,
+    "mapped and closed": programs.hold_mapped,
+    "mapped under a deleted name": programs.hold_mapped_under_a_deleted_name,
+    "bound": programs.hold_bound,
+    "bound under another name": programs.hold_bound_under_another_name,
+    "open in a thread that outlives the main one": programs.hold_open_in_the_last_thread,
 }
 
 
@@ -57,7 +51,7 @@ HOLDS = {
 def test_a_path_in_use_is_kept_until_its_user_has_gone(stage, target, how):
     (target / "deep").mkdir()
     (target / "deep" / "file").write_text("x")
-    stage.start(f"path = '{target}/deep/file'; {HOLDS[how]}; idle('a')", stage.token)
+    stage.start(HOLDS[how], target / "deep" / "file", stage.token)
     pid = stage.pid("a")
     result = stage.sweep("--path", target)
     assert (
@@ -132,7 +126,7 @@ def test_a_path_that_was_replaced_after_the_check_stays(target):
 def test_100_000_files_and_2000_levels_go_with_few_descriptors(stage, target):
     for number in range(100_000):
         os.mknod(f"{target}/{number}")
-    stage.check("for _ in range(2000):\n    os.mkdir('down'); os.chdir('down')", cwd=target)
+    stage.check(programs.dig, 2000, cwd=target)
     assert stage.sweep("--path", target, under=["prlimit", "--nofile=32"])["removed"] == [str(target)]
     assert not target.exists()
 
@@ -224,7 +218,7 @@ def test_presets_take_ipc_files_and_never_logs_caches_or_code(stage, litter):
 
 
 def test_a_presets_path_is_kept_while_a_spared_process_could_own_it(stage, litter):
-    stage.start("comm('live-rank'); idle('rank')", env={"TORCHELASTIC_RUN_ID": "none"})
+    stage.start(common.named, "rank", env={"COMM": "live-rank", "TORCHELASTIC_RUN_ID": "none"})
     rank = stage.pid("rank")
     litter("/tmp/torchelastic_a/x", "/dev/shm/torch_4194000_1_2", "/dev/shm/vllm-1")
     result = stage.sweep("-n", "--preset", "all", "--exclude", "live-rank")
@@ -240,15 +234,13 @@ def test_files_that_any_python_program_makes_are_kept_for_it(stage, litter):
 
 def test_a_bare_sweep_takes_only_the_files_that_its_leftovers_held(stage, litter):
     litter("/dev/shm/psm_held", "/dev/shm/psm_other", "/dev/shm/unknown")
-    holds = "files = open('/dev/shm/psm_held'), open('/dev/shm/unknown')"
-    stage.start(f"if daemon():\n    {holds}; title('VLLM::EngineCore'); idle('a')")
+    stage.start(programs.leave_a_worker_that_holds, "/dev/shm/psm_held", "/dev/shm/unknown")
     stage.pid("a")
     assert list(reasons(stage.sweep("-n")["selected_paths"])) == ["/dev/shm/psm_held"]
 
 
 def test_a_live_programs_closed_segments_are_kept_from_the_first_on(stage):
-    code = "from multiprocessing.shared_memory import SharedMemory as S; [S(None, True, 1).close() for _ in 'ab']"
-    owner = stage.start(f"{code}; ready('a'); wait_for('go')", stderr=subprocess.DEVNULL)
+    owner = stage.start(programs.make_and_close_two_segments, stderr=subprocess.DEVNULL)
     stage.pid("a")
     result = stage.sweep("-n", "--preset", "vllm")
     assert len(result["kept"]) == 2 and result["selected_paths"] == []

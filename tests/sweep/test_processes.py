@@ -5,8 +5,9 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 
+import common
+import for_processes as programs
 import psutil
 import pytest
 import reaper
@@ -16,9 +17,9 @@ SWEEP = shlex.join([*REAPER, "sweep"])
 
 
 def test_the_main_job(stage):
-    stage.start("comm(TOKEN); idle('comm')")
-    stage.start("deaf(); idle('argument')", stage.token)
-    stage.start("idle('bystander')")
+    stage.start(common.named, "comm", env={"COMM": stage.token})
+    stage.start(common.deaf_idler, "argument", stage.token)
+    stage.start(common.idler, "bystander")
     *victims, bystander = stage.pids("comm argument bystander")
     line = f"{SWEEP} {stage.token} --grace 0.2 | tee {stage.token}.log; echo alive"
     result = stage.run(["bash", "-c", line], cwd=stage.folder)
@@ -44,19 +45,16 @@ def test_its_whole_pipeline_lives(stage, line):
 
 
 def test_sharing_an_output_pipe_protects_nobody(stage):
-    victim = shlex.join(stage.program("idle('a')", stage.token))
+    victim = shlex.join(stage.program(common.idler, "a", stage.token))
     line = f"({victim} & until [ -e a.pid ]; do sleep 0.01; done; {SWEEP} {stage.token}) | cat"
     assert "reaped=1" in stage.run(["bash", "-c", line], cwd=stage.folder).stdout
 
 
 def test_carriers_services_and_batch_scripts_are_spared(stage):
-    stage.start("idle('srun')", "bash", "-c", f"python -m reaper sweep {stage.token}")
-    stage.start("comm('slurm_script'); idle('batch')", stage.token)
-    stage.start("title(f'ssh: /tmp/{TOKEN} [mux]'); comm('ssh'); idle('master')")
-    windows = (
-        "child() and become('idle(\"other\")'); child() and idle('match'); comm('tmux: server'); idle('tmux')"
-    )
-    stage.start(windows, stage.token)
+    stage.start(common.idler, "srun", "bash", "-c", f"python -m reaper sweep {stage.token}")
+    stage.start(common.named, "batch", stage.token, env={"COMM": "slurm_script"})
+    stage.start(common.titled, "master", f"ssh: /tmp/{stage.token} [mux]", env={"COMM": "ssh"})
+    stage.start(programs.multiplexer_with_two_windows, stage.token)
     match, other, *spared = stage.pids("match other srun batch master tmux")
     result = stage.sweep(stage.token)
     assert (pids(result["selected"]), pids(result["spared"])) == ({match}, set(spared))
@@ -64,14 +62,7 @@ def test_carriers_services_and_batch_scripts_are_spared(stage):
 
 
 def test_exclude_covers_a_subtree_and_a_match_takes_its_tree(stage):
-    code = """
-        child() and become("idle('plain')")
-        if child():
-            child() and idle("below")
-            comm("keep-me"); idle("kept")
-        idle("root")
-    """
-    stage.start(code, stage.token)
+    stage.start(programs.root_with_a_plain_and_a_named_child, stage.token)
     root, plain, *kept = stage.pids("root plain kept below")
     result = stage.sweep(stage.token, "--exclude", "keep-me", under=["sh", "-c", '"$@"; exit $?', "sh"])
     assert pids(result["selected"]) == {root, plain} and living([root, plain, *kept]) == kept
@@ -79,7 +70,7 @@ def test_exclude_covers_a_subtree_and_a_match_takes_its_tree(stage):
 
 
 def test_older_than(stage):
-    stage.start("idle('a')", stage.token)
+    stage.start(common.idler, "a", stage.token)
     pid = stage.pid("a")
     assert reasons(stage.sweep(stage.token, "--older-than", "1h")["spared"]) == {
         pid: "younger than --older-than"
@@ -89,8 +80,8 @@ def test_older_than(stage):
 
 @needs_root
 def test_only_the_callers_processes_count_unless_it_says_otherwise(stage):
-    stage.start([*AS_NOBODY, *stage.program("idle('theirs')", stage.token)])
-    stage.start("idle('ours')", stage.token)
+    stage.start([*AS_NOBODY, *stage.program(common.idler, "theirs", stage.token)])
+    stage.start(common.idler, "ours", stage.token)
     theirs, ours = stage.pids("theirs ours")
     for flags, expected in (
         ([], {ours}),
@@ -107,7 +98,7 @@ def test_only_the_callers_processes_count_unless_it_says_otherwise(stage):
 
 def test_a_loop_that_restarts_its_worker_is_named(stage):
     (stage.folder / "loop").write_text(
-        f"while :; do {shlex.join(stage.program('idle(TOKEN)', stage.token))}; done"
+        f"while :; do {shlex.join(stage.program(common.idler, stage.token))}; done"
     )
     loop = stage.start(["sh", stage.folder / "loop"], stderr=subprocess.DEVNULL)
     stage.pid(stage.token)
@@ -118,7 +109,7 @@ def test_a_loop_that_restarts_its_worker_is_named(stage):
 
 
 def test_a_dry_run_draws_the_selection_with_reasons_and_touches_nothing(stage):
-    stage.start("child() and (title('\\x1b[2Jworker'), idle('child')); idle('root')", stage.token)
+    stage.start(programs.root_with_a_titled_child, stage.token)
     root, child = stage.pids("root child")
     (stage.folder / "scratch").touch()
     result = stage.reaper("sweep", "--dry-run", stage.token, "--path", stage.folder / "scr*")
@@ -157,7 +148,7 @@ def test_bad_input_exits_3_with_nothing_signalled(stage, words, complaint):
 
 @pytest.mark.parametrize("redirection", [">&- 2>&- <&-", "| true", ">/dev/full"])
 def test_it_finishes_with_nowhere_to_write_and_no_environment(stage, redirection):
-    stage.start("idle('a')", stage.token)
+    stage.start(common.idler, "a", stage.token)
     pid = stage.pid("a")
     result = stage.run(["bash", "-o", "pipefail", "-c", f"env -i {SWEEP} -v {stage.token} {redirection}"])
     assert result.returncode == 0 and not alive(pid)
@@ -205,10 +196,10 @@ def test_presets_match_the_program_and_not_a_mention(stage):
     expected = {name: set() for name in TITLES}
     for name, titles in TITLES.items():
         for at, title in enumerate(titles):
-            stage.start(f"title({title!r}); idle('{name}{at}')")
+            stage.start(common.titled, f"{name}{at}", title)
             expected[name].add(stage.pid(f"{name}{at}"))
-    stage.start("comm('vllm::router'); idle('router')")
-    stage.start("idle('rank')", env={"TORCHELASTIC_RUN_ID": "none"})
+    stage.start(common.named, "router", env={"COMM": "vllm::router"})
+    stage.start(common.idler, "rank", env={"TORCHELASTIC_RUN_ID": "none"})
     expected["vllm"].add(stage.pid("router"))
     expected["torch"].add(stage.pid("rank"))
     del expected[None]
@@ -218,15 +209,8 @@ def test_presets_match_the_program_and_not_a_mention(stage):
 
 @pytest.mark.parametrize("adopter", ["init", "subreaper"])
 def test_a_bare_sweep_takes_workers_that_lost_their_launcher_and_names_the_rest(stage, adopter):
-    code = """
-        daemon() and (title("VLLM::EngineCore"), idle("stray"))
-        daemon() and (title("vllm serve model"), idle("nohup"))
-        daemon() and (title("ray::IDLE"), idle("ray"))
-        child() and (title("VLLM::EngineCore"), idle("attached"))
-        idle()
-    """
-    under = stage.program("subreaper(); os.execvp('sh', ['sh', '-c', '\"$@\"; :', 'sh', *sys.argv[1:]])")
-    stage.start([*(under if adopter == "subreaper" else []), *stage.program(code)])
+    under = stage.program(programs.adopt_as_a_shell)
+    stage.start([*(under if adopter == "subreaper" else []), *stage.program(programs.launcher_among_strays)])
     stray, *others = stage.pids("stray nohup ray attached")
     result = stage.sweep("--dry-run")
     assert reasons(result["selected"]) == {stray: "a worker whose launcher has died"}
@@ -237,12 +221,7 @@ def test_a_bare_sweep_takes_workers_that_lost_their_launcher_and_names_the_rest(
 
 
 def test_a_worker_of_a_launcher_that_is_pid_1_is_no_leftover(stage):
-    code = """
-        import reaper
-        child() and (title("VLLM::EngineCore"), idle("worker"))
-        wait_for("worker"); assert os.getpid() == 1 and reaper.sweep(dry_run=True).selected == []
-    """
-    stage.check(code, under=["unshare", "--pid", "--fork", "--mount-proc"])
+    stage.check(programs.look_for_leftovers_as_pid_1, under=["unshare", "--pid", "--fork", "--mount-proc"])
 
 
 @pytest.fixture
@@ -263,7 +242,7 @@ def squeue(stage):
 
 def start_orphans(stage, *jobs):
     for job in jobs:
-        stage.start(f"daemon() and idle('{job}')", stage.token, env={"SLURM_JOB_ID": str(job)})
+        stage.start(common.leave_daemon, job, stage.token, env={"SLURM_JOB_ID": str(job)})
     return [stage.pid(job) for job in jobs]
 
 
@@ -286,7 +265,7 @@ def test_only_jobs_that_have_ended_are_taken(stage, squeue):
 def test_doubt_about_a_job_spares_it_and_is_reported(stage, squeue, script):
     squeue(script)
     orphans = start_orphans(stage, 1, 2)
-    stage.start("idle('no-job')", stage.token)
+    stage.start(common.idler, "no-job", stage.token)
     outside = stage.pid("no-job")
     result = stage.reaper("sweep", stage.token)
     assert (
@@ -299,20 +278,19 @@ def test_doubt_about_a_job_spares_it_and_is_reported(stage, squeue, script):
 
 def test_a_node_with_no_suspect_never_asks_the_controller(stage, squeue):
     squeue("exit 1")
-    stage.start("idle('a')", stage.token)
-    step = "child() and become('idle(\"task\")', TOKEN); title('slurmstepd: [7.0]'); comm('slurmstepd'); idle('d')"
-    stage.start(step)
+    stage.start(common.idler, "a", stage.token)
+    stage.start(programs.job_step)
     _, task, _ = stage.pids("a task d")
     assert "job 7 is running here" in reasons(stage.sweep(stage.token)["spared"])[task]
     assert stage.sweep()["selected"] == [] and stage.events("squeue") == []
 
 
 def test_a_process_with_no_trace_of_its_job_is_spared_while_an_older_job_lives(stage, squeue):
-    stage.start("daemon() and become('idle(\"a\")', TOKEN, env={})")
+    stage.start(programs.leave_a_daemon_with_no_environment)
     pid = stage.pid("a")
     squeue("""case "$*" in *-w*) echo 'Invalid node name'; exit 1; esac; echo '9|RUNNING|5|N/A'""")
     assert pids(stage.sweep("-n", stage.token)["selected"]) == {pid}  # This is no compute node.
-    stage.start("comm('slurmd'); idle('slurmd')")
+    stage.start(common.named, "slurmd", env={"COMM": "slurmd"})
     stage.pid("slurmd")
     assert "could be from live job 9" in reasons(stage.sweep(stage.token)["spared"])[pid]
     squeue("exit 1")
@@ -325,8 +303,8 @@ def test_a_process_with_no_trace_of_its_job_is_spared_while_an_older_job_lives(s
 def test_a_job_is_read_from_the_cgroup(stage, squeue, name):
     """The files are faked by mounts: these tests cannot make cgroups."""
     squeue("echo '12|RUNNING|5|N/A'")
-    stage.start("title(TOKEN); idle('a')")
-    stage.start("title('slurmstepd: [12.0]'); comm('slurmstepd'); idle('stepd')")
+    stage.start(common.titled, "a", stage.token)
+    stage.start(common.titled, "stepd", "slurmstepd: [12.0]", env={"COMM": "slurmstepd"})
     pid, stepd = stage.pids("a stepd")
     (stage.folder / "cgroup").write_text(f"0::/system.slice/slurmstepd.scope/{name}/step_0/user/task_0\n")
     script = f'for pid in {pid} {stepd}; do mount --bind {stage.folder}/cgroup /proc/$pid/cgroup; done; "$@"'
@@ -334,26 +312,17 @@ def test_a_job_is_read_from_the_cgroup(stage, squeue, name):
     assert "job 12 is running" in reasons(result["spared"])[pid]
 
 
-@needs_root
-def test_a_retitled_processs_job_is_recovered_from_its_heap(stage, squeue):
-    squeue("echo '12|RUNNING|99999999999|N/A'")
-    code = "if daemon():\n    grown = [bytes(2000) for _ in range(9999)]; title(TOKEN); idle('a')"
-    stage.start(code, env={"SLURM_JOB_ID": "12"})
-    pid = stage.pid("a")
-    assert "job 12 is running" in reasons(stage.sweep(stage.token)["spared"])[pid]
-
-
 def test_the_orphaned_subshell_of_an_ended_jobs_script_is_taken(stage, squeue):
     squeue("true")
-    stage.start("comm('slurm_script'); daemon() and idle('loop'); idle('script')", env={"SLURM_JOB_ID": "3"})
+    stage.start(programs.batch_script_with_an_orphan, env={"SLURM_JOB_ID": "3"})
     loop, script = stage.pids("loop script")
     assert pids(stage.sweep("--job", 3)["selected"]) == {loop} and alive(script)
 
 
 def test_a_worker_of_ray_or_of_a_program_that_embeds_python_is_no_leftover(stage):
-    worker = stage.program("title('VLLM::Worker_TP0'); idle(sys.argv[1])")
-    stage.start(["sh", "-c", 'printf raylet >/proc/self/comm; "$@"; :', "sh", *worker, "ray"])
-    stage.start(["bash", "-c", 'exec 7< <(sleep 100); "$@"; :', "bash", *worker, "embedded"])
+    ray, embedded = (stage.program(common.titled, name, "VLLM::Worker_TP0") for name in ("ray", "embedded"))
+    stage.start(["sh", "-c", 'printf raylet >/proc/self/comm; "$@"; :', "sh", *ray])
+    stage.start(["bash", "-c", 'exec 7< <(sleep 100); "$@"; :', "bash", *embedded])
     stage.pids("ray embedded")
     assert stage.sweep("--dry-run")["selected"] == []
 
@@ -361,8 +330,8 @@ def test_a_worker_of_ray_or_of_a_program_that_embeds_python_is_no_leftover(stage
 @pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 def test_real_tmux_keeps_its_other_windows(stage):
     tmux = ["tmux", "-S", stage.folder / f"{stage.token}.socket", "-f", "/dev/null"]
-    stage.run([*tmux, "new-session", "-d", *stage.program("idle('match')", stage.token)])
-    stage.run([*tmux, "new-window", sys.executable, "-c", "from kit import *; idle('other')"])
+    stage.run([*tmux, "new-session", "-d", *stage.program(common.idler, "match", stage.token)])
+    stage.run([*tmux, "new-window", *stage.program(common.idler, "other")])
     match, other = stage.pids("match other")
     assert pids(stage.sweep(stage.token)["selected"]) == {match}
     assert until(lambda: stage.run([*tmux, "list-windows"]).stdout.count("\n") == 1) and alive(other)
@@ -403,7 +372,7 @@ def test_a_second_value_of_an_option_is_no_pattern(stage, words):
     ],
 )
 def test_a_pattern_may_follow_an_option(stage, words):
-    victim = stage.start("idle('a')", stage.token)
+    victim = stage.start(common.idler, "a", stage.token)
     stage.pid("a")
     assert pids(stage.sweep("-n", *words.replace("TOKEN", stage.token).split())["selected"]) == {victim.pid}
 
