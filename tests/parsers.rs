@@ -33,6 +33,10 @@ fn mutated() -> impl Strategy<Value = Vec<u8>> {
     )
 }
 
+fn damaged() -> impl Strategy<Value = Vec<u8>> {
+    prop_oneof![vec(any::<u8>(), 0..200), mutated()]
+}
+
 fn patterns(texts: &[&str]) -> Patterns {
     Patterns::new(&texts.iter().map(|text| text.as_bytes().to_vec()).collect::<Vec<_>>()).unwrap()
 }
@@ -49,14 +53,32 @@ proptest! {
     }
 
     #[test]
-    fn damaged_files_give_sane_values_or_none(text in prop_oneof![vec(any::<u8>(), 0..200), mutated()]) {
+    fn damaged_files_give_sane_values_or_none(text in damaged()) {
         prop_assert!(Stat::parse(&text).is_none_or(|stat| stat.pid >= 0 && stat.ppid >= 0 && stat.sid >= 0));
         prop_assert!(procfs::pids(&text).all(|pid| pid >= 0));
-        prop_assert!(Slot::Mark.parse(&text).is_none() || procfs::line_value(&text, b"Max file locks").is_some());
+        let is_in_text = |value: u64| String::from_utf8_lossy(&text).contains(&value.to_string());
+        prop_assert!(Slot::Mark.parse(&text).is_none_or(|mark| mark == UNLIMITED || is_in_text(mark)));
         prop_assert!(environ::parse(&text, &[b"A".to_vec()]).is_none_or(|values| values.len() == 1));
-        prop_assert!(Wanted::default().mapped(&text).is_empty());
         prop_assert!(text.starts_with(&arguments(&text).join(&0)));
         prop_assert!(patterns(&["no-such", "no/such"]).matching(&text, &text).is_empty());
+    }
+
+    #[test]
+    fn among_damaged_lines_only_its_own_gives_a_mark(text in damaged(), mark in LABELS) {
+        let lines = text.split(|&byte| byte == b'\n').filter(|line| !line.starts_with(b"Max file locks"));
+        let others = lines.collect::<Vec<_>>().join(&b'\n');
+        prop_assert_eq!(Slot::Mark.parse(&others), None);
+        let own = format!("\nMax file locks            {mark}  unlimited            locks     \n");
+        prop_assert_eq!(Slot::Mark.parse(&[&others, own.as_bytes()].concat()), Some(mark));
+    }
+
+    #[test]
+    fn among_damaged_lines_only_its_own_maps_a_file(text in damaged()) {
+        let (mut wanted, inode) = (Wanted::default(), 987_654_321_987_654_321);
+        wanted.insert(3, b"/seg", &[FileId::Inode { device: rustix::fs::makedev(0, 0x2a), inode }]);
+        prop_assert!(wanted.mapped(&text).is_empty());
+        let own = format!("\n1-2 rw-s 0 00:2a {inode}    /seg\n");
+        prop_assert!(wanted.mapped(&[&text, own.as_bytes()].concat()).contains(&3));
     }
 
     #[test]
