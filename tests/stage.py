@@ -1,19 +1,18 @@
 """Starts real processes for a test, and looks at them without reaper's help."""
 
-import inspect
 import json
 import os
 import secrets
 import signal
 import subprocess
 import sys
-import textwrap
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
+from kit import command_for
 
 ROOT = Path(__file__).parent.parent
 PROGRAMS = ROOT / "tests" / "programs"
@@ -71,13 +70,9 @@ class Stage:
         self._reported = []
         self._before = set(psutil.pids())
 
-    def program(self, code, *arguments):
+    def program(self, function, *arguments):
         """The command that runs a function of a file in tests/programs, with `arguments` as strings."""
-        if callable(code):
-            return [sys.executable, inspect.getfile(code), code.__name__, *map(str, arguments)]
-        path = self.folder / f"program{len(list(self.folder.glob('program*')))}.py"
-        path.write_text(f"from kit import *\nTOKEN = {self.token!r}\n" + textwrap.dedent(code))
-        return [sys.executable, str(path), *map(str, arguments)]
+        return command_for(function, *arguments)
 
     def start(self, command, *arguments, env=None, **options):
         """Takes a command, or a function for `program`."""
@@ -91,9 +86,9 @@ class Stage:
         out, err = (os.fsdecode(text) for text in process.communicate(timeout=90))
         return subprocess.CompletedProcess(command, process.returncode, out, err)
 
-    def check(self, code, *arguments, under=(), **options):
-        """Runs code that makes its own assertions, and returns what it printed."""
-        result = self.run([*under, *self.program(code, *arguments)], **options)
+    def check(self, function, *arguments, under=(), **options):
+        """Runs a program that makes its own assertions, and returns what it printed."""
+        result = self.run([*under, *self.program(function, *arguments)], **options)
         assert result.returncode == 0, result.stderr
         return result.stdout
 
