@@ -15,29 +15,22 @@ import processkit
 import reaper
 from library import psutil_stop
 
-KIT = Path(__file__).parent.parent / "tests" / "programs"
+JOBS = Path(__file__).parent.parent / "tests" / "programs" / "for_escapes.py"
 GRACE = 0.2
-STAY = "event('all', os.getpid()); idle('ready')"
+# Each escape, and the function of JOBS that makes it.
 ESCAPES = {
-    "a child ignores TERM": f"if child():\n deaf(); {STAY}",
-    "so does one in its own session, and the launcher exits": f"if child():\n os.setsid(); deaf(); {STAY}",
-    "an orphan stays in the group": f"if child():\n child() or os._exit(0); time.sleep(0.05); {STAY}",
-    "double fork and `setsid`": f"if daemon():\n {STAY}",
-    "the same, with an empty environment and a new title": f"daemon() and become({f'title(str(1)); {STAY}'!r}, env={{}})",
-    "600 `setsid` sleepers are forked during the stop": (
-        "deaf()\nfor n in range(600):\n child() and (os.setsid(), event('all', os.getpid()), idle())\n"
-        " n == 20 and ready('ready'); time.sleep(0.001)"
-    ),
-    "the main thread has exited": (
-        f"import threading; deaf(); threading.Thread(target=lambda: exec({STAY!r})).start(); libc.pthread_exit(0)"
-    ),
-    "a second thread starts a `setsid` child": (
-        f"import threading; threading.Thread(target=lambda: child() and (os.setsid(), exec({STAY!r})) or idle()).start()"
-    ),
-    "the owner is killed": f"if daemon():\n {STAY}",
-    "the owner's whole group is killed": f"if daemon():\n {STAY}",
-    "the owner is killed under a subreaper": f"if daemon():\n {STAY}",
-    "the spawning thread ends, and the child must live until the stop": STAY,
+    "a child ignores TERM": "deaf_child",
+    "so does one in its own session, and the launcher exits": "deaf_child_in_own_session",
+    "an orphan stays in the group": "orphan_in_the_group",
+    "double fork and `setsid`": "double_fork",
+    "the same, with an empty environment and a new title": "double_fork_in_disguise",
+    "600 `setsid` sleepers are forked during the stop": "fork_600_sleepers",
+    "the main thread has exited": "end_the_main_thread",
+    "a second thread starts a `setsid` child": "fork_from_a_thread",
+    "the owner is killed": "double_fork",
+    "the owner's whole group is killed": "double_fork",
+    "the owner is killed under a subreaper": "double_fork",
+    "the spawning thread ends, and the child must live until the stop": "stay",
 }
 TOOLS = ("reaper", "psutil recipe", "killpg", "processkit-py")
 
@@ -71,17 +64,11 @@ def own(tool: str, command: list[str]) -> None:
 
 def holds(tool: str, escape: str) -> bool:
     with tempfile.TemporaryDirectory() as stage, reaper.Reaper(grace=0) as janitor:
-        job = [
-            sys.executable,
-            "-Wignore",
-            "-c",
-            f"from kit import *\nevent('all', os.getpid())\n{ESCAPES[escape]}\nidle()",
-        ]
+        job = [sys.executable, "-Wignore", str(JOBS), "job", ESCAPES[escape]]
         command = [sys.executable, __file__, tool, *job]
         if "subreaper" in escape:
-            adopt = "from kit import *; subreaper(); child() and os.execv(sys.argv[1], sys.argv[1:]); idle()"
-            command = [sys.executable, "-c", adopt, *command]
-        env = {**os.environ, "STAGE": stage, "PYTHONPATH": str(KIT)}
+            command = [sys.executable, str(JOBS), "adopt", *command]
+        env = {**os.environ, "STAGE": stage}
         owner = janitor.spawn(
             command, env=env, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
         )
