@@ -1,0 +1,6 @@
+"""The train.py of the README's examples."""
+
+import trainers
+
+if __name__ == "__main__":
+    trainers.train()
