@@ -13,6 +13,7 @@ import escapes
 import library
 import node
 import reaper
+import saves
 
 
 def show(row: list[str]) -> None:
@@ -29,7 +30,9 @@ def main() -> int:
     parser.add_argument("--shape", choices=node.SHAPES, default="tree", help="of the bystanders")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--only", default="", metavar="TEXT", help="the jobs whose name has this")
-    parser.add_argument("--short", action="store_true", help="leave out the 3 GiB job and the escapes")
+    parser.add_argument(
+        "--short", action="store_true", help="leave out the 3 GiB job, the escapes and the saves"
+    )
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios, as SVG")
     arguments = parser.parse_args()
 
@@ -40,6 +43,9 @@ def main() -> int:
         header, *rows = escapes.table()
         for row in (header, ["---"] * len(header), *rows):
             show(row)
+        print()
+        for line in saves.table():
+            print(line, flush=True)
     node.fill(arguments.processes, arguments.shape)
     print(
         f"\nAmong {arguments.processes:,} idle processes ({arguments.shape}), medians of {arguments.rounds}:\n"
