@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := Cargo.toml Cargo.lock build.rs $(shell find src -name '*.rs')
 
-.PHONY: build demo test test-real lint bench clean
+.PHONY: build demo test test-real test-vllm lint launchers bench clean
 
 build: .venv/built
 
@@ -26,10 +26,18 @@ test: build .venv/group-test
 	cargo test --locked --quiet
 	$(BIN)/python -m pytest -q
 
-# Needs root, and apt-get unless Slurm, munge and iproute2 are installed.
+# Needs root, and apt-get unless Slurm, munge, iproute2 and Open MPI are installed.
 test-real: build .venv/group-real
-	tools/apt-install slurmctld slurmd slurm-client munge iproute2
+	tools/apt-install slurmctld slurmd slurm-client munge iproute2 openmpi-bin
 	$(BIN)/python -m pytest -q tests/real
+
+# Not part of CI: vLLM takes 7 GB, in an environment of its own. It needs Python 3.11 to 3.14, and no GPU.
+test-vllm: build .venv/group-test .venv-vllm/installed
+	$(BIN)/python -m pytest -q tests/vllm
+
+.venv-vllm/installed: tests/vllm/install
+	tests/vllm/install $(PYTHON) .venv-vllm
+	@touch $@
 
 lint: build .venv/group-lint
 	cargo fmt --check
@@ -39,8 +47,12 @@ lint: build .venv/group-lint
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --concise reaper._native
 
-bench: build .venv/group-bench
+# What the table of saves runs. It leaves out, and names, any launcher that is not on the PATH.
+launchers: .venv/group-launchers
+	-[ "$$(id -u)" != 0 ] || tools/apt-install openmpi-bin
+
+bench: build .venv/group-bench $(if $(filter --short,$(ARGS)),,launchers)
 	tools/sandbox $(BIN)/python benches/bench.py $(ARGS)
 
 clean:
-	rm -rf .venv target dist python/reaper/*.so python/reaper/reaper-helper
+	rm -rf .venv .venv-vllm target dist python/reaper/*.so python/reaper/reaper-helper
