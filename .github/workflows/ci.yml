@@ -17,8 +17,8 @@ jobs:
       matrix:
         python: ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
       # Root can make the namespaces, mounts and second users that the tests need.
@@ -27,7 +27,7 @@ jobs:
   everything:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: sudo chown -R root . && sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" .ci/run
 
   wheels:
@@ -38,8 +38,8 @@ jobs:
           - { runner: ubuntu-24.04-arm, target: aarch64 }
     runs-on: ${{ matrix.runner }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.10"
       # glibc 2.28 is that of Enterprise Linux 8. The helper program is compiled in the same container.
@@ -49,7 +49,7 @@ jobs:
           manylinux: 2_28
           args: --release --locked --out dist
       - run: python -m pip install dist/*.whl && python examples/demo.py
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: wheel-${{ matrix.target }}
           path: dist/*.whl
