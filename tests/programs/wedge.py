@@ -1,8 +1,8 @@
 """usage: COMM=NAME wedge.py FOLDER COUNT [--hang]
 
 Mounts a FUSE file system on FOLDER that never completes a write, and starts COUNT processes that
-unmap a dirty page of it. Each then sleeps in the kernel holding its memory-map lock, as under a hung
-driver: SIGKILL does not end it, and its cmdline cannot be read. Prints their pids.
+must write a dirty page of it back. Each then sleeps in the kernel holding its memory-map lock, as under a
+hung driver: SIGKILL does not end it, and its cmdline cannot be read. Prints their pids.
 With --hang, the file system then stops answering altogether. Closing standard input ends it all.
 """
 
@@ -30,10 +30,11 @@ def serve(fuse):
     _, operation, serial, node = struct.unpack_from("<IIQQ", request)
     if operation == 1:  # LOOKUP: every number names a file of its own.
         node = 2 + int(request[40:].rstrip(b"\0"))
+    direct_io = operation == 14 and request[40] & os.O_ACCMODE == os.O_RDONLY
     replies = {
         1: struct.pack("<4Q2I", node, 0, 600, 600, 0, 0) + attributes(node),
         3: struct.pack("<Q2I", 600, 0, 0) + attributes(node),  # GETATTR
-        14: bytes(16),  # OPEN
+        14: struct.pack("<Q2I", 0, direct_io, 0),  # OPEN
         15: bytes(PAGE),  # READ
         26: struct.pack("<4I2HI", 7, 22, 0, 0, 1000, 1000, PAGE),  # INIT
     }
@@ -44,12 +45,12 @@ def serve(fuse):
 
 
 def wedge_myself(number):
+    """Mapping a file that is open for direct I/O waits for its dirty pages, on old kernels too."""
     libc.prctl(15, name.encode())
+    direct = os.open(f"{folder}/{number}", os.O_RDONLY)
     page = mmap.mmap(os.open(f"{folder}/{number}", os.O_RDWR), PAGE)
     page[0] = 1
-    address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
-    fixed = 0x10 | mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    libc.mmap(address, ctypes.c_size_t(PAGE), mmap.PROT_READ, fixed, -1, ctypes.c_long(0))
+    mmap.mmap(direct, PAGE, mmap.MAP_PRIVATE, mmap.PROT_READ)
 
 
 fuse = os.open("/dev/fuse", os.O_RDWR)
