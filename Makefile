@@ -39,6 +39,11 @@ test-vllm: build .venv/group-test .venv-vllm/installed
 	tests/vllm/install $(PYTHON) .venv-vllm
 	@touch $@
 
+# Needs root on Debian 12. For one test: ARGS="--kernel 5.10 tests/cluster -k epilog".
+.PHONY: test-cluster
+test-cluster: $(BIN)/maturin
+	tools/cluster/run $(ARGS)
+
 lint: build .venv/group-lint
 	cargo fmt --check
 	cargo clippy --locked --quiet --all-targets --features python -- -D warnings
