@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from stage import ROOT, alive
+from stage import ROOT, alive, living
 
 EXAMPLES = ROOT / "examples" / "slurm"
 SLURM = Path("/etc/slurm")
@@ -44,6 +44,8 @@ class Node:
         self.unit = f"{stage.token}.service"
         self._configuration = (SLURM / "slurm.conf").read_text()
         self._pids = {}
+        for hook in ("prolog", "epilog"):
+            shutil.copyfile(EXAMPLES / hook, SLURM / hook)
         LOG.write_text("")
         eventually(lambda: self.state() == "idle")
 
@@ -132,12 +134,10 @@ class Node:
         if self.state().startswith("dr"):
             self.do(["scontrol", "update", "NodeName=node", "State=RESUME"])
         self.configure("")
-        for hook in ("prolog", "epilog"):
-            shutil.copyfile(EXAMPLES / hook, SLURM / hook)
 
     def _kill_users_processes(self):
         found = [each for each in psutil.process_iter(["username"]) if each.info["username"] in USERS]
         for process in found:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-        return found
+        return living(each.pid for each in found)
