@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := Cargo.toml Cargo.lock build.rs $(shell find src -name '*.rs')
 
-.PHONY: build demo test test-real test-vllm lint launchers bench clean
+.PHONY: build demo test test-real test-vllm test-cluster lint launchers bench clean
 
 build: .venv/built
 
@@ -40,7 +40,6 @@ test-vllm: build .venv/group-test .venv-vllm/installed
 	@touch $@
 
 # Needs root on Debian 12. For one test: ARGS="--kernel 5.10 tests/cluster -k epilog".
-.PHONY: test-cluster
 test-cluster: $(BIN)/maturin
 	tools/cluster/run $(ARGS)
 
@@ -49,6 +48,7 @@ lint: build .venv/group-lint
 	cargo clippy --locked --quiet --all-targets --features python -- -D warnings
 	$(BIN)/ruff format --check --quiet .
 	$(BIN)/ruff check --quiet .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --concise reaper._native
 
