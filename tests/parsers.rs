@@ -6,6 +6,7 @@ use proptest::test_runner::RngSeed;
 use reaper::files::holders::{FileId, Wanted};
 use reaper::proc::limits::{LABELS, Slot, Tag, UNLIMITED};
 use reaper::proc::pattern::{Patterns, arguments};
+use reaper::proc::process::Awaited;
 use reaper::proc::stat::Stat;
 use reaper::proc::{environ, procfs};
 
@@ -37,6 +38,10 @@ fn damaged() -> impl Strategy<Value = Vec<u8>> {
     prop_oneof![vec(any::<u8>(), 0..200), mutated()]
 }
 
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|&byte| byte == b'\n')
+}
+
 fn patterns(texts: &[&str]) -> Patterns {
     Patterns::new(&texts.iter().map(|text| text.as_bytes().to_vec()).collect::<Vec<_>>()).unwrap()
 }
@@ -49,7 +54,7 @@ proptest! {
         let stat = Stat::parse(&stat_line(&comm, ppid, start)).unwrap();
         prop_assert_eq!((stat.pid, stat.comm, stat.state, stat.ppid, stat.start), (42, comm, b'S', ppid, start));
         prop_assert_eq!((stat.pgid, stat.sid, stat.threads, stat.rss_pages), (7, 8, 3, 55));
-        prop_assert_eq!((stat.deaf_to, stat.handled, stat.is_process), (16386, 512, true));
+        prop_assert_eq!((stat.blocked, stat.ignored, stat.handled, stat.is_process), (2, 16384, 512, true));
     }
 
     #[test]
@@ -76,9 +81,9 @@ proptest! {
     fn among_damaged_lines_only_its_own_maps_a_file(text in damaged()) {
         let (mut wanted, inode) = (Wanted::default(), 987_654_321_987_654_321);
         wanted.insert(3, b"/seg", &[FileId::Inode { device: rustix::fs::makedev(0, 0x2a), inode }]);
-        prop_assert!(wanted.mapped(&text).is_empty());
+        prop_assert!(wanted.mapped(lines(&text)).is_empty());
         let own = format!("\n1-2 rw-s 0 00:2a {inode}    /seg\n");
-        prop_assert!(wanted.mapped(&[&text, own.as_bytes()].concat()).contains(&3));
+        prop_assert!(wanted.mapped(lines(&[&text, own.as_bytes()].concat())).contains(&3));
     }
 
     #[test]
@@ -89,8 +94,8 @@ proptest! {
     }
 
     #[test]
-    fn a_tag_survives_its_encoding(ladder: u32, held: bool, receipt in prop::option::of((1..=64, 1..1 << 22))) {
-        let tag = Tag { ladder, held, receipt };
+    fn a_tag_survives_its_encoding(ladder: u32, by_stop: bool, signal_sent in prop::option::of((1..=64, 1..1 << 22))) {
+        let tag = Tag { ladder, by_stop, signal_sent };
         prop_assert!(LABELS.contains(&tag.encode()));
         prop_assert_eq!(Tag::decode(tag.encode()), Some(tag));
     }
@@ -99,9 +104,20 @@ proptest! {
 /// Running jobs carry these values across upgrades.
 #[test]
 fn tags_keep_their_released_layout() {
-    let tag = Tag { ladder: 0xabcd, held: true, receipt: Some((15, 0x1234)) };
+    let tag = Tag { ladder: 0xabcd, by_stop: true, signal_sent: Some((15, 0x1234)) };
     assert_eq!(Tag::decode(0x63c0_1234_0000_abcd), Some(tag));
     assert_eq!([200_000, i64::MAX as u64, UNLIMITED].map(Tag::decode), [None; 3]);
+}
+
+#[test]
+fn a_wait_is_told_from_other_system_calls() {
+    let awaited =
+        |call: libc::c_long, arguments: &str| Awaited::parse(format!("{call} {arguments} 0x0\n").as_bytes());
+    assert_eq!(awaited(libc::SYS_wait4, "0x2a"), Awaited::Child(42));
+    assert_eq!(awaited(libc::SYS_wait4, "0xffffffffffffffff"), Awaited::AnyChild);
+    assert_eq!(awaited(libc::SYS_waitid, "0x1 0x2a"), Awaited::Child(42));
+    assert_eq!(awaited(libc::SYS_waitid, "0x3 0x2a"), Awaited::AnyChild);
+    assert_eq!([awaited(libc::SYS_read, "0x2a"), Awaited::parse(b"running\n")], [Awaited::Nothing; 2]);
 }
 
 #[test]
@@ -126,7 +142,7 @@ fn a_mapping_counts_by_device_or_by_name() {
     let mut wanted = Wanted::default();
     wanted.insert(3, b"/tmp/seg", &[FileId::Inode { device: rustix::fs::makedev(0, 0x2a), inode: 9 }]);
     let uses = |device: &str, name: &str| {
-        !wanted.mapped(format!("1-2 rw-s 0 {device} 9    {name}\n").as_bytes()).is_empty()
+        !wanted.mapped([format!("1-2 rw-s 0 {device} 9    {name}").as_bytes()]).is_empty()
     };
     assert!(
         uses("00:2a", "/elsewhere (deleted)") && uses("00:1f", "/tmp/seg") && !uses("00:1f", "/usr/lib/x")

@@ -68,7 +68,7 @@ def test_an_orphan_that_awaits_a_decision_outlasts_a_ctrl_c(stage, crowd, monkey
         monkeypatch.undo()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("reaper._members.Members._decide", interrupt)
+    monkeypatch.setattr("reaper._job.job.Job._decide", interrupt)
     with pytest.raises(KeyboardInterrupt):
         reaper.shutdown()
     assert reaper.report.ok and living([shell]) == []

@@ -315,7 +315,7 @@ def test_finished_spawns_are_forgotten_but_not_their_daemons(stage):
         reaper.spawn(stage.program(common.leave_disguised_daemon, "daemon")).wait()
         for _ in range(300):
             reaper.spawn(["true"]).wait()
-        assert len(reaper._register.all()) <= 64 and len(reaper._custody.marks) <= 64
+        assert len(reaper._registry.all()) <= 64 and len(reaper._issuer.marks) <= 64
     assert not alive(stage.pid("daemon"))
 
 

@@ -54,7 +54,7 @@ def test_a_tuner_asks_all_then_forces_then_names_the_abandoned(caplog):
         [entry.name for entry in entries] for entries in (report.graceful, report.forced, report.abandoned)
     ]
     assert outcome == [["cancel", "queued"], ["force"], ["hangs", "raises"]] and futures["queued"].cancelled()
-    assert len(report.errors) == 4 and report.abandoned[0].pid is None and reaper._register.all() == []
+    assert len(report.errors) == 4 and report.abandoned[0].pid is None and reaper._registry.all() == []
     assert (
         "abandoned 2: hangs: still running" in caplog.text and "block the interpreter's exit" in caplog.text
     )

@@ -40,7 +40,7 @@ def drain_without_a_thread():
     import threading
 
     import reaper
-    from reaper._drain import drain
+    from reaper._job.drain import drain
 
     def refuse_thread(_):
         raise RuntimeError("can't start new thread")
@@ -54,7 +54,8 @@ def drain_without_a_thread():
 
 def leader_with_deaf_child_and_orphan(name, *_):
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    os.setsid()
+    if os.getsid(0) != os.getpid():
+        os.setsid()
     if child():
         common.deaf_idler(f"{name}-deaf")
     if child():

@@ -116,11 +116,7 @@ def command_for(function, *arguments):
 
 def become(function, *arguments, env=None):
     """Replaces this process by a fresh interpreter, which knows STAGE even if `env` is empty."""
-    if callable(function):
-        python, *words = command_for(function, *arguments)
-    else:
-        prelude = f"import sys; sys.path[:] = {sys.path!r}; from kit import *\n"
-        python, *words = sys.executable, "-c", prelude + function, *arguments
+    python, *words = command_for(function, *arguments)
     os.execve(python, [python, "-X", f"stage={STAGE}", *words], os.environ if env is None else env)
 
 

@@ -43,6 +43,8 @@ class Cluster:
 
     def start(self, tracker="linuxproc", more=""):
         Path("/etc/slurm/slurm.conf").write_text(f"{CONFIGURATION}ProctrackType=proctrack/{tracker}\n{more}")
+        # From 23.11 slurmd always loads a cgroup plugin. That of v1 needs no D-Bus, and stays unused.
+        Path("/etc/slurm/cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         for folder in (RUN / "n1", RUN / "n2", Path("/run/munge")):
             folder.mkdir(parents=True)
         (RUN / "key").write_bytes(os.urandom(128))

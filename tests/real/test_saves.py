@@ -9,7 +9,6 @@ import pytest
 import torch
 import trainers
 from stage import PROGRAMS, REAPER, ROOT, until
-from test_slurm import cluster  # noqa: F401
 
 SECONDS_TO_START = 100
 SECONDS_TO_END = 25
@@ -133,14 +132,14 @@ def test_lightning_saves_with_two_ranks(stage, way):
     assert os.listdir("/dev/shm") == []
 
 
-def test_srun_saves_when_each_task_is_under_run(stage, cluster):  # noqa: F811
+def test_srun_saves_when_each_task_is_under_run(stage, cluster):
     """proctrack/pgid signals a task's group, and `run` keeps the trainer and its workers out of that."""
     cluster.start("pgid")
     train_and_stop(stage, by_stop, [*SRUN, *REAPER, "run", "--", *stage.program(trainers.train)], ranks=2)
     assert_each_rank_saved(stage, 2)
 
 
-def test_srun_saves_when_slurm_signals_every_process(stage, cluster):  # noqa: F811
+def test_srun_saves_when_slurm_signals_every_process(stage, cluster):
     """proctrack/linuxproc sends TERM to the data workers too, so they must ignore it."""
     cluster.start("linuxproc")
     train_and_stop(stage, by_shutdown, [*SRUN, *stage.program(trainers.train, 1, "deaf")], ranks=2)

@@ -12,9 +12,10 @@ import for_stop as programs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reaper import Process, _records
-from reaper._cli import state_format
-from reaper._cli.run_record import Run
+from reaper import Process
+from reaper._job import records
+from reaper._runs import state_format
+from reaper._runs.run_record import Run
 from stage import NOBODY, REAPER, alive, living, needs_root, next_pid_is, until
 
 
@@ -224,7 +225,7 @@ def test_state_in_format_1_is_read(stage, state, situation):
     run = stage.start(["sleep", "100"], start_new_session=True)
     with open(f"/proc/{run.pid}/stat") as stat:
         start = stat.read().split()[21]
-    boot, namespace = _records.place()
+    boot, namespace = records.place()
     (state / "train.pid").write_text(f"{run.pid}\n")
     (state / "train.env").write_text(
         f"PGID={run.pid}\nREAPER_PID={run.pid}\nREAPER_START={start}\nREAPER_MARK=5061036772981663907\n"
@@ -246,7 +247,7 @@ SPELLINGS = ["{}", "{}\r\n", "\ufeff{}\n", "\n\n  {}  \n\n", "# run\n{} # it\n",
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_files_as_people_write_them_read_like_clean_ones(spelling):
     for line in ("42", '"42"', "'42'", "PID=42", "export pid='42'"):
-        assert state_format.parse_pid(spelling.format(line).encode()) == 42
+        assert state_format.parse_pid_file(spelling.format(line).encode()) == ([42], {})
     for line in (
         "PGID=42",
         "export PGID='42'",
@@ -257,10 +258,10 @@ def test_files_as_people_write_them_read_like_clean_ones(spelling):
         'A=; PGID=42\nB="\nPGID=7"',
     ):
         content = spelling.format(f"set -a\nCMD='python x.py PGID=3\n  --lr 1'\n{line}").encode()
-        assert state_format.parse_env(content + b"\nNOTE=caf\xe9 was pgid=7 host=db") == {"PGID": "42"}
+        variables = state_format.parse_env(content + b"\nNOTE=caf\xe9 was pgid=7 host=db")
+        assert variables["PGID"] == "42" and "HOST" not in variables
 
 
-SOUND_RECORD = b'{"version": 1, "owner": [5, 1]}\n'
 WORDS = st.sampled_from(
     ["PGID", "PID", "REAPER_MARK", "REAPER_SUPERVISOR", "export ", *"=\"'#;:\n\r -+0127²"]
 )
@@ -269,41 +270,17 @@ WORDS = st.sampled_from(
 @pytest.mark.anywhere
 @given(st.binary(max_size=60) | st.lists(WORDS, max_size=14).map(lambda words: "".join(words).encode()))
 def test_any_content_is_a_usable_value_or_a_clear_error(content):
-    for read in (state_format.parse_pid, lambda text: Run(42, 0, state_format.parse_env(text)).pgid):
+    readers = (
+        lambda text: state_format.parse_pid_file(text)[0],
+        lambda text: [Run([42], 0, state_format.parse_env(text)).pgid or 2],
+    )
+    for read in readers:
         try:
-            value = read(content)
+            values = read(content)
         except ValueError as error:
             assert type(error) is ValueError and "int()" not in str(error)
         else:
-            assert value is None or 1 < value <= 1 << 22
-    sound = _records.parse(SOUND_RECORD)
-    assert sound is not None
-    line = b"{" + content.replace(b"\n", b"")
-    assert _records.parse(SOUND_RECORD + line) == sound  # The last line is still being written.
-    assert _records.parse(SOUND_RECORD + line + b"\n") is None or line.endswith(b"}")
-
-
-@pytest.mark.anywhere
-@pytest.mark.parametrize(
-    "flaw",
-    [
-        [],
-        {"version": 2},
-        {"owner": [5]},
-        {"owner": ["5", 1]},
-        {"root": [9, -1]},
-        {"protected": [8]},
-        {"paths": "/tmp/x"},
-        {"paths": ["/tmp/\0"]},
-        {"patterns": [7]},
-        {"enclosing": "7"},
-        {"policy": []},
-    ],
-    ids=json.dumps,
-)
-def test_a_record_with_one_unusable_field_is_refused(flaw):
-    assert _records.parse(SOUND_RECORD + b'{"root": [9, 1]}\n') is not None
-    assert _records.parse(SOUND_RECORD + json.dumps(flaw).encode() + b"\n") is None
+            assert all(1 < value <= 1 << 22 for value in values)
 
 
 def test_a_session_member_under_an_orphan_that_left_the_session_is_stopped(stage, state):

@@ -11,7 +11,8 @@ import common
 import for_paths as programs
 import pytest
 import reaper
-from reaper import _native
+from reaper._base.paths import remove_all
+from reaper._native import Extent
 from stage import AS_NOBODY, NOBODY, alive, needs_root, reasons, until
 
 
@@ -108,18 +109,16 @@ def test_a_folder_swapped_for_a_link_or_moved_during_the_walk_leads_nowhere(stag
             (folder / "sub").mkdir(parents=True)
         swapper = threading.Thread(target=swap, args=[folders])
         swapper.start()
-        try:
-            _native.remove(str(target), None, 10)
-        except OSError:
-            pass
+        remove_all({str(target): target.stat().st_ino}, Extent.EVERYTHING, 10)
         swapper.join()
         subprocess.run(["rm", "-rf", target], check=True)
     assert all(path.exists() for path in precious)
 
 
 def test_a_path_that_was_replaced_after_the_check_stays(target):
-    with pytest.raises(OSError, match="replaced"):
-        _native.remove(str(target), target.stat().st_ino + 1, 10)
+    assert (
+        "replaced" in remove_all({str(target): target.stat().st_ino + 1}, Extent.EVERYTHING, 10)[str(target)]
+    )
     assert target.exists()
 
 

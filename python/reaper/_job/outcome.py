@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Container
 
-    from .._native import Member
+    from .._native import Member, Process
     from .job import Job
 
 _SIGINT, _SIGKILL = 2, 9
@@ -86,7 +86,7 @@ def _why_alive(member: Member, signal: int, wchan: str, *, forced: bool) -> str:
     if member.fate == Fate.DENIED:
         return f"no permission (user {process.uid})"
     still = "still there after the forced step" if forced else "still running"
-    reason = f"{still}: state {process.state}" + (f", wchan {wchan}" if wchan not in ("", "0") else "")
+    reason = f"{still}: {state_of(process, wchan)}"
     if forced:
         return reason
     if member.fate == Fate.LATE:
@@ -94,6 +94,11 @@ def _why_alive(member: Member, signal: int, wchan: str, *, forced: bool) -> str:
     if member.fate == Fate.UNTOUCHED and member.waits_for:
         return f"{reason}; not signalled yet, as it waits for {member.waits_for}"
     return f"{reason}; it ignores {signal_name(signal)}" if _native.ignores(process, signal) else reason
+
+
+def state_of(process: Process, wchan: str) -> str:
+    """Some kernels give 0 for every wchan."""
+    return f"state {process.state}" + (f", wchan {wchan}" if wchan not in ("", "0") else "")
 
 
 def warn_of_abandoned(report: Report) -> None:

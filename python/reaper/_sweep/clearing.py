@@ -114,10 +114,18 @@ class Clearing:
         """Writes the verdicts into the report."""
         if not (verdicts := self._verdicts):
             return
+        from .._job.outcome import state_of
         from .._job.sparing import Doubt, Hint
 
         report = self._report
-        report.selected = [self._entry(process, reason) for process, reason in verdicts.taken.items()]
+        stuck = [it for it in verdicts.taken if it.state == "D"] if report.dry_run else []
+        where = {
+            it: f"; in the kernel: {state_of(it, wchan)}"
+            for it, wchan in zip(stuck, _native.contents(stuck, "wchan"), strict=True)
+        }
+        report.selected = [
+            self._entry(it, reason + where.get(it, "")) for it, reason in verdicts.taken.items()
+        ]
         for process, reason in verdicts.spared.items():
             if process not in verdicts.taken:
                 report.spared.append(entry := self._entry(process, reason.text))

@@ -64,7 +64,7 @@ def _card(index: int) -> Card | None:
     def ask(question: str, *arguments: object) -> Any:
         try:
             return getattr(pynvml, f"nvmlDeviceGet{question}")(handle, *arguments)
-        except (pynvml.NVMLError, AttributeError) as error:
+        except Exception as error:  # An older driver lacks some calls, and says so in several ways.
             card.trouble = card.trouble or str(error)
             return None
 
