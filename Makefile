@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := Cargo.toml Cargo.lock build.rs $(shell find src -name '*.rs')
 
-.PHONY: build demo test test-real test-vllm test-cluster lint launchers bench clean
+.PHONY: build demo test test-real test-vllm test-cluster lint launchers bench bench-sizes clean
 
 build: .venv/built
 
@@ -58,6 +58,10 @@ launchers: .venv/group-launchers
 
 bench: build .venv/group-bench $(if $(filter --short,$(ARGS)),,launchers)
 	tools/sandbox $(BIN)/python benches/bench.py $(ARGS)
+
+bench-sizes: build .venv/group-bench
+	tools/apt-install time
+	tools/sandbox $(BIN)/python benches/sizes.py $(ARGS)
 
 clean:
 	rm -rf .venv .venv-vllm target dist python/reaper/*.so python/reaper/reaper-helper

@@ -3,17 +3,20 @@
 import argparse
 import compileall
 import sys
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 from statistics import median
 
 import chart
 import commands
+import costs
 import escapes
 import library
 import node
 import reaper
 import saves
+from jobs import Contender
 
 
 def show(row: list[str]) -> None:
@@ -22,6 +25,12 @@ def show(row: list[str]) -> None:
 
 def figure(value: float | None, unit: str) -> str:
     return "" if value is None else f"{value:,.{0 if value >= 20 else 1 if value >= 1 else 2}f}{unit}"
+
+
+def medians(contenders: Sequence[Contender | None], rounds: int) -> list[float]:
+    """They take turns, and the first round only warms up."""
+    times = [[each() if each else 0 for each in contenders] for _ in range(rounds + 1)]
+    return list(map(median, zip(*times[1:], strict=True)))
 
 
 def main() -> int:
@@ -55,12 +64,17 @@ def main() -> int:
     bars = []
     for job in chain(library.everything(large=not arguments.short), commands.everything()):
         if arguments.only in job.name:
-            contenders = (job.ours, job.peer, job.floor)
-            rounds = [[each() if each else 0 for each in contenders] for _ in range(arguments.rounds + 1)]
-            ours, peer, floor = map(median, zip(*rounds[1:], strict=True))  # The first warms up.
+            ours, peer, floor = medians((job.ours, job.peer, job.floor), arguments.rounds)
             times = [figure(each or None, " ms") for each in (ours, peer, floor)]
             show([job.name, times[0], job.peer_name, times[1], figure(peer / ours or None, "x"), times[2]])
             bars += [(job.name, job.peer_name, peer / ours)] if peer else []
+    print()
+    show(["job", "its time", "baseline", "ratio"])
+    show(["---", "---:", "---:", "---:"])
+    for name, *pair in costs.pairs(arguments.processes):
+        if arguments.only in name:
+            ours, baseline = medians(pair, arguments.rounds)
+            show([name, figure(ours, " ms"), figure(baseline, " ms"), f"{ours / baseline:.2f}"])
     print(f"\n`find()` of every process adds {library.scan_memory():.1f} MB.")
     if arguments.chart:
         title = f"How many times faster than its peer reaper is, among {arguments.processes:,} processes"

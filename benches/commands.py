@@ -38,23 +38,38 @@ def drawing() -> Iterator[Job]:
         )
 
 
+def shell_block() -> None:
+    output("pgrep", "-f", TOKEN), output("pgrep", TOKEN), output("ps", "-eo", "comm,args")
+
+
+def sweep(*words: str, expected: str) -> float:
+    return timed(lambda: expected in output(*COMMAND, "sweep", *words), True)
+
+
+def plain_sweep() -> float:
+    return sweep(TOKEN, expected="procs=0")
+
+
+def sweep_with_path() -> float:
+    Path(f"/dev/shm/{TOKEN}-1").touch()
+    return sweep(TOKEN, "--path", f"/dev/shm/{TOKEN}-*", expected="removed=1")
+
+
+def stop(root: int) -> float:
+    return timed(lambda: "stopped 64" in output(*COMMAND, "stop", "--pid", root), True)
+
+
+sweep_of_64 = on_fresh(lambda: node.crowd(64, "tree", TOKEN), lambda _: sweep(TOKEN, expected="reaped=64"))
+stop_64 = on_fresh(lambda: node.crowd(64), stop)
+
+
 def sweeping() -> Iterator[Job]:
-    def shell_block() -> None:
-        output("pgrep", "-f", TOKEN), output("pgrep", TOKEN), output("ps", "-eo", "comm,args")
-
-    def sweep(*words: str, expected: str) -> float:
-        return timed(lambda: expected in output(*COMMAND, "sweep", *words), True)
-
-    def with_path() -> float:
-        Path(f"/dev/shm/{TOKEN}-1").touch()
-        return sweep(TOKEN, "--path", f"/dev/shm/{TOKEN}-*", expected="removed=1")
-
     def fuser() -> float:
         Path(f"/dev/shm/{TOKEN}-1").touch()
         return timed(lambda: (shell_block(), output("fuser", f"/dev/shm/{TOKEN}-1")))
 
     peer = ("pgrep, pgrep and ps", lambda: timed(shell_block))
-    yield Job("`reaper sweep PATTERN`, clean node", lambda: sweep(TOKEN, expected="procs=0"), *peer, floor)
+    yield Job("`reaper sweep PATTERN`, clean node", plain_sweep, *peer, floor)
     yield Job(
         "`reaper sweep --preset all -n`, clean node",
         lambda: sweep("--preset", "all", "-n", expected="procs=0"),
@@ -62,9 +77,8 @@ def sweeping() -> Iterator[Job]:
         floor,
     )
     yield Job("`reaper sweep` with no selector", lambda: sweep(expected="procs=0"), *peer)
-    victims = on_fresh(lambda: node.crowd(64, "tree", TOKEN), lambda _: sweep(TOKEN, expected="reaped=64"))
-    yield Job("`reaper sweep PATTERN`, 64 victims and a rescan", victims, *peer)
-    yield Job("`reaper sweep PATTERN` with a candidate path", with_path, "the same and fuser", fuser)
+    yield Job("`reaper sweep PATTERN`, 64 victims", sweep_of_64, *peer)
+    yield Job("`reaper sweep PATTERN` with a candidate path", sweep_with_path, "the same and fuser", fuser)
 
 
 def running_and_stopping() -> Iterator[Job]:
@@ -78,12 +92,7 @@ def running_and_stopping() -> Iterator[Job]:
             subprocess.run([*COMMAND, "stop", "--pid", str(run.pid)], check=True, stdout=subprocess.DEVNULL)
             return (time.monotonic() - float(run.stdout.read())) * 1000
 
-    def stop(root: int) -> float:
-        return timed(lambda: "stopped 64" in output(*COMMAND, "stop", "--pid", root), True)
-
-    yield Job(
-        "`reaper stop --pid`, 64 processes", on_fresh(lambda: node.crowd(64), stop), floor=empty_program
-    )
+    yield Job("`reaper stop --pid`, 64 processes", stop_64, floor=empty_program)
     yield Job("`reaper stop`, from the last exit to its own", lag)
     yield Job(
         "`reaper run -- echo`",

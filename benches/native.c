@@ -15,6 +15,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -32,15 +33,20 @@ static int forked(void) {
   return child == 0;
 }
 
+static void leave(int signal) { _exit(0); }
+
 // Process n of a tree has the children n * width + 1 and on. Chains and crowds of orphans are trees too.
 static void crowd(const char *shape, long count) {
   int orphans = !strcmp(shape, "orphans");
-  long width = !strcmp(shape, "flat") || orphans ? count : !strcmp(shape, "deep") ? 1 : 8, own = 0;
+  int wrappers = !strcmp(shape, "wrappers");
+  long width = !strcmp(shape, "flat") || orphans ? count : !strcmp(shape, "deep") || wrappers ? 1 : 8, own = 0;
+  if (wrappers || !strcmp(shape, "handlers")) signal(SIGTERM, leave);
   for (long next = 1; next < count && next <= own * width + width; next++)
     if (forked()) {
       own = next, next = own * width;
       if (orphans) setsid();
     }
+  if (wrappers && own < count - 1) close(ready[1]), wait(NULL), rest(NULL);
   if (orphans && own == 0) _exit(0);
   if (!strcmp(shape, "users") && own % 4) setuid(60000 + own % 4);
   pthread_t thread;
