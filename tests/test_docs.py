@@ -7,7 +7,7 @@ import pytest
 from stage import ROOT
 
 pytestmark = pytest.mark.anywhere
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = {
     f"{page.name}-{at}": code
     for page in PAGES
@@ -31,7 +31,7 @@ def test_the_demo_runs(stage):
 
 @pytest.mark.parametrize("command", ["sweep", "stop", "run", "tree"])
 def test_every_option_is_documented(stage, command):
-    page = (ROOT / "docs" / ("sweep.md" if command == "sweep" else "stopping-runs.md")).read_text()
+    page = (ROOT / "docs" / "reference" / ("sweep.md" if command == "sweep" else "runs.md")).read_text()
     options = set(re.findall(r"--[a-z-]+", stage.reaper(command, "--help").stdout.partition("examples:")[0]))
     assert options - set(re.findall(r"--[a-z-]+", page)) == {"--help"}
 
@@ -42,4 +42,14 @@ def test_links_lead_somewhere(page):
         assert (page.parent / path).exists()
         if heading:
             headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text(), re.MULTILINE)
-            assert heading in [each.lower().replace(" ", "-") for each in headings]
+            assert heading in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_each_hazard_names_a_test_that_exists():
+    sources = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    promises = (ROOT / "docs" / "guarantees.md").read_text().partition("\n## Poor nodes")[0]
+    hazards = [row for row in promises.splitlines() if re.match(r"\| (?!hazard )", row)]
+    assert len(hazards) > 30
+    for row in hazards:
+        names = re.findall(r"`(test_\w+)`", row)
+        assert names and all(f"def {name}(" in sources for name in names), row
