@@ -14,7 +14,12 @@ use crate::error::Result;
 use crate::proc::process::{Awaited, Process, group_of, own_pid};
 use crate::proc::procfs::Dir;
 use foldhash::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// How long the reader of a pipe gets to finish by itself, once its writers have gone.
+const READER_TIME: Duration = Duration::from_secs(1);
+/// The same for a launcher and its ranks. torchrun takes seconds, and a signal would cost it its exit status.
+const LAUNCHER_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[cfg_attr(
@@ -49,15 +54,17 @@ pub struct Standing {
     parent: Option<usize>,
     placed: bool,
     /// A trainer that has begun to save may drop its handler, and is a catcher still.
-    pub(super) catches: bool,
+    pub catches: bool,
     pub(super) had_handler: bool,
     pub(super) has_waited: bool,
     pub gets_interrupt: bool,
     /// For a wrapper, how many members there were when it became one. It waits for no later catcher,
     /// or it would start trial after trial.
     wraps: Option<usize>,
-    /// It will probably finish by itself once it has nothing to wait for, and is given a moment for that.
-    lingers: bool,
+    /// It will probably finish by itself once it has nothing to wait for, and is given this long for that.
+    lingers: Option<Duration>,
+    /// A shell that reads a catcher's output, as in `$(...)`. Its end would break that pipe.
+    reads_output: bool,
     has_writers: bool,
     asked_if_wrapper: bool,
     /// It has become another program since it was given its role.
@@ -120,6 +127,8 @@ impl Member {
         standing.catches = match self.role {
             Role::Helper | Role::Cleaner => false,
             Role::Srun => true,
+            // A shell blocks signals only around a fork, whereas another program may have a thread for them.
+            Role::Shell if self.fate == Fate::Untouched => standing.had_handler,
             _ if self.fate == Fate::Untouched => standing.had_handler || process.blocks(signal),
             _ => standing.catches || self.fate == Fate::SignalledElsewhere && !process.ignores(signal),
         };
@@ -129,6 +138,15 @@ impl Member {
 /// A shell starts a command that ends in `&` with INT ignored.
 fn is_in_background(command: &Process, shell: &Process) -> bool {
     command.ignores(libc::SIGINT) && !shell.ignores(libc::SIGINT)
+}
+
+/// Whether a shell is not waiting for a child, and holds a pipe besides its standard streams.
+fn is_reading_output(proc: &Dir, shell: &Process) -> Result<bool> {
+    if shell.awaited(proc)? != Awaited::Nothing {
+        return Ok(false);
+    }
+    let (standard, others): (Vec<_>, Vec<_>) = shell.descriptors(proc)?.into_iter().partition(|it| it.0 <= 2);
+    Ok(others.iter().any(|(_, end)| end.starts_with(b"pipe:") && standard.iter().all(|it| it.1 != *end)))
 }
 
 impl Job {
@@ -199,7 +217,9 @@ impl Job {
         let writers = self.writers(proc)?;
         for (at, member) in self.members.iter_mut().enumerate() {
             member.standing.has_writers = writers.contains_key(&at);
-            member.standing.lingers |= member.standing.has_writers;
+            if member.standing.has_writers {
+                member.standing.lingers.get_or_insert(READER_TIME);
+            }
         }
         let (order, below) = self.survey(ladder.signal);
         let mut above = vec![Above::default(); order.len().max(self.members.len())];
@@ -262,15 +282,23 @@ impl Job {
         let wraps = wraps.then(|| *member.standing.wraps.get_or_insert(count));
         let catcher = below.catcher.filter(|&catcher| wraps.is_some_and(|wraps| catcher < wraps));
         // A shell with no handler just ends, and so starts no next command.
-        let would_be_missed = above.launcher || above.wrapper && member.can_pause();
-        let ends_at_once = member.role == Role::Shell && !catches && !would_be_missed;
+        let is_plain_shell = member.role == Role::Shell && !catches;
+        if is_plain_shell && catcher.is_some() && !member.standing.has_waited {
+            member.standing.reads_output = is_reading_output(proc, &member.process)?;
+        }
+        let would_be_missed =
+            above.launcher || above.wrapper && member.can_pause() || member.standing.reads_output;
+        let ends_at_once = is_plain_shell && !would_be_missed;
         let awaited = match member.role {
             _ if member.holds_terminal() => below.any,
             Role::Launcher if leads => catcher.or(below.any),
             _ if below.catcher.is_none() && !catches => above.sibling,
             _ => catcher.filter(|_| !ends_at_once),
         };
-        member.standing.lingers |= member.role == Role::Launcher && catcher.is_some();
+        // One with no handler is a batch script, which would use the time for its next command.
+        if member.role == Role::Launcher && catches && catcher.is_some() {
+            member.standing.lingers = Some(LAUNCHER_TIME);
+        }
         member.standing.wants_pause = member.can_pause() && catcher.is_some() && awaited.is_some();
         Ok(awaited.map_or(Turn::Now, Turn::After))
     }
@@ -316,7 +344,9 @@ impl Standing {
         self.turn = match (by_parentage, writer, self.turn) {
             (Turn::Now, Some(writer), _) => Turn::After(writer),
             (Turn::Now, None, Turn::At(time)) if Instant::now() < time => self.turn,
-            (Turn::Now, None, Turn::After(_)) if self.lingers => Turn::At(Instant::now() + ladder.moment),
+            (Turn::Now, None, Turn::After(_)) => {
+                self.lingers.map_or(Turn::Now, |time| Turn::At(Instant::now() + time.min(ladder.patience)))
+            }
             _ => by_parentage,
         };
         self.has_waited |= self.turn != Turn::Now;

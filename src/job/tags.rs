@@ -35,11 +35,11 @@ pub struct Ladder {
     sender: Sender,
     pub(super) signal: i32,
     pub(super) order: Order,
-    /// How long a member that is about to finish by itself is given to do so.
-    pub(super) moment: Duration,
+    /// The longest that a member which is about to finish by itself is given to do so.
+    pub(super) patience: Duration,
     /// When the first graceful signal was sent, in clock ticks.
     pub(super) signalled_at: Option<u64>,
-    /// Set by the forced step: a new member is stopped the moment it is seen.
+    /// Set by the forced step: a new member is stopped the patience it is seen.
     pub(super) forcing: bool,
     /// The caller has been signalled itself, so another ladder takes all that it starts for late.
     caller_is_signalled: bool,
@@ -48,9 +48,9 @@ pub struct Ladder {
 }
 
 impl Ladder {
-    pub fn new(id: u32, sender: Sender, signal: i32, order: Order, moment: Duration) -> Self {
+    pub fn new(id: u32, sender: Sender, signal: i32, order: Order, patience: Duration) -> Self {
         let (signalled_at, forcing, caller_is_signalled, stop) = (None, false, false, None);
-        Self { id, sender, signal, order, moment, signalled_at, forcing, caller_is_signalled, stop }
+        Self { id, sender, signal, order, patience, signalled_at, forcing, caller_is_signalled, stop }
     }
 
     pub(super) fn id(&self) -> u32 {
@@ -137,12 +137,15 @@ impl Job {
         let ids: Option<HashSet<u32>> =
             workers.map(|it| it.tagging?.tag.filter(|tag| tag.by_stop).map(|tag| tag.ladder)).collect();
         let known = ladder.stop.take();
+        // One that is suspended keeps no time, and would hold off a supervisor's for good.
+        let is_running = |stop: &Process| stop.state != b'T' && !stop.is_dead();
         for id in ids.unwrap_or_default() {
             ladder.stop = match &known {
-                Some(stop) if stop.is_alive(proc)? => known.clone(),
+                Some(stop) if stop.repin(proc)?.is_some_and(|(now, _)| is_running(&now)) => known.clone(),
                 // Anybody can read an id, and so pose as its command.
                 _ => select(Filter::Tagged(Tag::of_stop_command(id)))?
                     .into_iter()
+                    .filter(is_running)
                     .find(|stop| stop.uid == 0 || stop.uid == rustix::process::geteuid().as_raw()),
             };
             if ladder.stop.is_some() {

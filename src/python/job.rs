@@ -26,6 +26,8 @@ pub struct PyMember {
     waits_for: Option<Pid>,
     #[pyo3(get)]
     interrupted: bool,
+    #[pyo3(get)]
+    catches: bool,
 }
 
 #[pymethods]
@@ -101,6 +103,7 @@ impl PyJob {
                 status: it.status,
                 mark: it.mark,
                 interrupted: it.standing.gets_interrupt,
+                catches: it.standing.catches,
                 waits_for: if let Turn::After(at) = it.standing.turn {
                     Some(self.0.members[at].process.pid)
                 } else {
@@ -129,8 +132,8 @@ impl PyJob {
         self.0.stop_in_charge()
     }
 
-    fn begin(&mut self, id: u32, sender: Sender, signal: i32, order: Order, moment: f64) -> PyResult<()> {
-        Ok(self.0.begin(Ladder::new(id, sender, signal, order, duration(moment)))?)
+    fn begin(&mut self, id: u32, sender: Sender, signal: i32, order: Order, patience: f64) -> PyResult<()> {
+        Ok(self.0.begin(Ladder::new(id, sender, signal, order, duration(patience)))?)
     }
 
     fn possible_wrappers(&mut self) -> Vec<PyProcess> {

@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 SLICE = 0.05
 """The longest that the core waits before Python sees a Ctrl-C, and a member its turn."""
-MOMENT = 1.0
-"""How long a pipe's reader or a launcher gets to finish by itself, once it has nothing left to wait for."""
 LINGER = 3.0
 """How long trackers and guardians get to clean up. torch's waits 2 s for new clients."""
 SETTLE = 0.25
@@ -107,9 +105,7 @@ class Ladder:
         """An exception from a signal handler is raised only once the steps have been finished."""
         if "whole" not in self._deadlines:
             policy = self._policy
-            self._core.begin(
-                self._id, self._sender, policy.signal, self._order, min(MOMENT, policy.grace / 4)
-            )
+            self._core.begin(self._id, self._sender, policy.signal, self._order, policy.grace / 4)
         whole = self._deadline("whole", 0)
         raised: list[BaseException] = []
         finished = False

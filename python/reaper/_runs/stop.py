@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from .. import _native
+from .._base.deadline import Deadline
 from .._base.log import cause, label, signal_name, some
 from .._base.process import recall
 from .._base.report import Entry, Report
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from .target import Target
 
 _SUPERVISOR_TIME = 1.0
-_FIRST_MOMENTS = 0.05
+_FIRST_CHECK, _LATER_CHECKS = 0.05, 1.0
 
 
 class Stopped:
@@ -49,20 +50,23 @@ class _Commentary(Companion):
         self._signal = signal
         self._note = note
         self._progress = progress
-        self._time_left_at_first: float | None = None
+        self._next_check: Deadline | None = None
         self._told = False
 
     def signalled(self, job: Job, time_left: float) -> None:
-        if self._time_left_at_first is None:
-            self._time_left_at_first = time_left
-        if not self._told and (self._time_left_at_first - time_left > _FIRST_MOMENTS or not time_left):
-            self._told = True
-            living = [it.process for it in job.members() if it.alive and it.role != Role.CLEANER]
-            if deaf := [label(process) for process in living if _native.ignores(process, self._signal)]:
-                self._note(
-                    f"{signal_name(self._signal)} is ignored by {some(deaf)}: try another --signal, or --force"
-                )
+        self._next_check = self._next_check or Deadline(_FIRST_CHECK)
+        if not self._told and not (self._next_check.left and time_left):
+            self._next_check = Deadline(_LATER_CHECKS)
+            if deaf := [label(it.process) for it in job.members() if self._is_deaf(it)]:
+                self._told = True
+                name = signal_name(self._signal)
+                self._note(f"{name} is ignored by {some(deaf)}: try another --signal, or --force")
         self._progress(job, time_left)
+
+    def _is_deaf(self, member: Member) -> bool:
+        """Not a worker that still waits for its trainer, nor a trainer that ignores a second signal as it saves."""
+        has_had_it = member.alive and member.fate in (Fate.SIGNALLED, Fate.SIGNALLED_ELSEWHERE)
+        return has_had_it and not member.catches and _native.ignores(member.process, self._signal)
 
 
 def stop(
