@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import argparse
 import os
+import signal
 import sys
 
 from .._base.log import cause, count, ending
 from .._base.process import lookup, tops
 from .._base.report import Report
 from .._job.policy import KILL_WAIT, Policy
-from .._native import SIGTERM
 from .._runs.stop import Stopped, conclude, stop
 from .._runs.target import Target
 from . import output
@@ -28,8 +28,8 @@ from .parser import (
     duration,
     order_of,
     path,
-    signal,
 )
+from .parser import signal as signal_argument
 from .progress import Progress
 
 TYPE_CHECKING = False
@@ -55,7 +55,13 @@ def describe(parser: Parser) -> None:
     add("--state-dir", type=path, metavar="DIR", help=FOLDER_HELP)
     add("--grace", type=duration, metavar="D", help="how long to wait (default: $GRACE_SECONDS, else 10m)")
     add("--force", action="store_true", help="send SIGKILL to what is left after the grace")
-    add("--signal", type=signal, default=SIGTERM, metavar="SIG", help="the graceful signal (default: TERM)")
+    add(
+        "--signal",
+        type=signal_argument,
+        default=signal.SIGTERM,
+        metavar="SIG",
+        help="the graceful signal (default: TERM)",
+    )
     add_order(parser)
     add("--json", action="store_true", help="print one JSON document")
 
@@ -83,6 +89,7 @@ def perform(arguments: argparse.Namespace) -> int:
             progress.clear()
             output.note(f"reaper stop: {text}")
 
+        _end_as_on_ctrl_c()
         try:
             stopped = stop(target, policy, note, progress.show)
         except OSError as error:  # Signals may have been sent, so this is no longer bad input.
@@ -102,6 +109,13 @@ def perform(arguments: argparse.Namespace) -> int:
     subject = arguments.name or arguments.pid_file or f"pid {arguments.pid}"
     (output.say if code == DONE and not arguments.json else output.note)(f"{subject}: {summary}")
     return code
+
+
+def _end_as_on_ctrl_c() -> None:
+    """Dying of a hang-up or a TERM would leave the shells that the ladder has paused stopped for good."""
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
 
 
 def _default_grace() -> float:
