@@ -71,6 +71,7 @@ class Supervisor(Companion):
         self._order = Order.SAVERS_FIRST
         self._tree_at_term: list[Process] | None = None
         """None until somebody sends TERM."""
+        self._time_limit = Deadline(float("inf"))
 
     def open(self) -> None:
         """Called in the process that is to stay, since `--detach` forks."""
@@ -125,6 +126,7 @@ class Supervisor(Companion):
 
     def watch(self, pid: int, deadline: Deadline) -> None:
         """Returns when the command has exited, its time has run out, or TERM has come."""
+        self._time_limit = deadline
         while not self._collect(pid) and deadline.left and self._tree_at_term is None:
             # The command is not collected before the end, so its pid and its group stay its own.
             for number in self._receive(min(deadline.left, _MARKING_TIME)):
@@ -198,7 +200,7 @@ class Supervisor(Companion):
 
     def stops_the_clock(self) -> bool:
         """While the command lives; and if it died of the TERM, as a wrapper does, while what it had started does."""
-        if not (self._patient and self._tree_at_term is not None and self.root):
+        if not (self._patient and self._tree_at_term is not None and self.root and self._time_limit.left):
             return False
         if self.root.is_alive():
             return True
