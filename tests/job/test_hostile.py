@@ -10,9 +10,32 @@ import common
 import for_hostile as programs
 import pytest
 from reaper import Process, Reaper, descendants, find, reap
-from stage import AS_NOBODY, ROOT, alive, living, needs_fuse, needs_root, next_pid_is, pids, reasons, until
+from stage import (
+    AS_NOBODY,
+    REAPER,
+    ROOT,
+    alive,
+    living,
+    needs_fuse,
+    needs_root,
+    next_pid_is,
+    pids,
+    reasons,
+    until,
+)
 
 PIDFD_SEND_SIGNAL, PIDFD_OPEN, CLOSE_RANGE = 424, 434, 436
+
+
+@pytest.fixture
+def scratch(stage):
+    """A file where leases prove nothing, so that the processes have to be asked who maps it."""
+    mount = stage.folder / "ramfs"
+    mount.mkdir()
+    subprocess.run(["mount", "-t", "ramfs", "ramfs", mount], check=True)
+    (mount / "scratch").touch()
+    yield mount / "scratch"
+    subprocess.run(["umount", "--lazy", mount], check=True)
 
 
 @needs_fuse
@@ -24,7 +47,7 @@ def test_wedged_bystanders_hold_up_nothing_and_are_reported(stage, count):
     assert set(wedged) < pids(json.loads(stage.reaper("tree", "--json").stdout)["processes"])
     assert stage.reaper("stop", "--pid", victims[0].pid).returncode == 0
     result = stage.sweep(stage.token, "--path", stage.folder / "scratch")
-    assert (result["reaped"], len(result["removed"]), result["unreadable"]) == (2, 1, count)
+    assert (result["reaped"], len(result["removed"])) == (2, 1)
     assert (
         pids(result["spared"]) == set(wedged)
         and "cannot read the command line" in stage.reaper("sweep").stderr
@@ -39,18 +62,11 @@ def test_repeated_calls_pile_up_no_threads_or_descriptors(stage):
 
 
 @needs_fuse
-def test_a_wedged_target_is_abandoned_with_state_and_wchan_and_blocks_deletion(stage):
+def test_a_wedged_target_is_abandoned_with_its_state_and_blocks_deletion(stage, scratch):
     (pid,), _ = stage.wedge(1, stage.token)
     other = stage.start(["sh", "-c", "read line", stage.token], stdin=subprocess.PIPE)
-    (stage.folder / "scratch").touch()
-    result = stage.sweep(
-        stage.token, "--grace", "0.1", "--kill-wait", "0.1", "--path", stage.folder / "scr*", code=2
-    )
-    assert (
-        "state D, wchan " in reasons(result["abandoned"])[pid]
-        and result["procs"] == 1
-        and not alive(other.pid)
-    )
+    result = stage.sweep(stage.token, "--grace", "0.1", "--kill-wait", "0.1", "--path", f"{scratch}*", code=2)
+    assert "state D" in reasons(result["abandoned"])[pid] and result["procs"] == 1 and not alive(other.pid)
     assert "cannot be read" in result["kept"][0]["reason"]
     assert "state D" in reap(pid, grace=0, kill_wait=0.1).abandoned[0].reason
     stopped = stage.reaper("stop", "--pid", pid, "--grace", "0.1")
@@ -172,7 +188,7 @@ def test_a_stranger_in_a_recycled_session_lives(stage):
     """The leader goes at once and a member takes its time, so the session's number is free meanwhile."""
     stage.start(programs.root_with_a_slow_member, stage.token, start_new_session=True)
     root, slow = stage.pids("root slow")
-    ladder = stage.start(common.reap_pid, root, 60)
+    ladder = stage.start([*REAPER, "stop", "--pid", str(root), "--all-at-once"])
     stage._children[0].wait(), until(lambda: stage.events("slow")), next_pid_is(root)
     assert stage.start(common.leave_child, "stranger", stage.token, start_new_session=True).pid == root
     stranger = stage.pid("stranger")

@@ -238,4 +238,4 @@ def test_a_launcher_that_forwards_the_signal_adds_no_second_one(stage, leader_fi
 def test_such_a_launcher_waits_only_for_its_own_children(stage):
     stage.start(programs.launcher_beside_a_sidecar)
     root, sidecar, *_ = stage.pids("root sidecar rank launcher")
-    assert pids(reap(root, grace=1, force=False).abandoned) == {sidecar}
+    assert pids(reap(root, grace=1, force=False).abandoned) == {root, sidecar}

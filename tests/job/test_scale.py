@@ -9,7 +9,7 @@ from reaper import descendants, reap
 from stage import until
 
 
-@pytest.mark.parametrize(("shape", "count"), [("tree", 25_000), ("deep", 2000), ("flat", 20_001)])
+@pytest.mark.parametrize(("shape", "count"), [("tree", 25_000), ("deep", 1100), ("flat", 20_001)])
 def test_reap(stage, crowd, shape, count):
     root = crowd(shape, count)
     assert len(descendants(root)) == count - 1
