@@ -1,4 +1,4 @@
-"""The programs of runs/test_run.py."""
+"""The programs of runs/test_run.py, runs/test_graceful.py and real/test_srun.py."""
 
 import os
 import signal
@@ -35,12 +35,6 @@ def leave_orphans_then_signal_pid_1():
     idle()
 
 
-def launcher_with_a_slow_saver():
-    if child():
-        common.saver("a", 1.5)
-    idle("launcher")
-
-
 def note_the_start():
     event("all", "started")
     idle("a")
@@ -59,6 +53,12 @@ def saver_with_a_deaf_worker():
     common.saver("a", 0)
 
 
+def counter_with_a_worker():
+    if child():
+        idle("worker")
+    common.counter("a")
+
+
 def leave_a_deaf_worker_when_told():
     if child():
         common.deaf_idler("a")
@@ -73,6 +73,60 @@ def change_the_terminal_above_a_saver():
     if child():
         common.saver("a", 0.6)
     idle()
+
+
+def save_when_told():
+    """Its save ends when the test says "go"."""
+
+    def save(*_):
+        event("a", "TERM")
+        wait_for("go")
+        event("a", "saved")
+        os._exit(0)
+
+    signal.signal(signal.SIGTERM, save)
+    idle("a")
+
+
+def run_with_a_short_default_grace(*words):
+    from reaper import _cli
+    from reaper._cli import run
+
+    run.GRACE = 0.1
+    sys.argv[1:] = ["run", *words]
+    _cli.main()
+
+
+def count_signals(name):
+    """Notes each USR1 and TERM, and exits a second after the last."""
+    name += os.environ.get("SLURM_PROCID", "")
+    numbers = {signal.SIGUSR1, signal.SIGTERM}
+    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    ready(name)
+    while info := signal.sigtimedwait(numbers, 1 if os.path.exists(f"{kit.STAGE}/{name}.events") else 100):
+        event(name, signal.Signals(info.si_signo).name)
+
+
+def saver_of_a_task(name, seconds=0.5):
+    common.saver(name + os.environ["SLURM_PROCID"], seconds)
+
+
+def own(*commands):
+    """Spawns each command line, and shuts down when the test says "go"."""
+    import shlex
+
+    import reaper
+
+    with reaper.Reaper() as owner:
+        for command in commands:
+            owner.spawn(shlex.split(command))
+        common.waiter("owner")
+
+
+def saver_on_int(name):
+    kit.saves(name)
+    signal.signal(signal.SIGINT, signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    idle(name)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import time
 
 import common
 import kit
@@ -51,6 +53,46 @@ def leader_with_a_worker_under_an_outsider():
         os._exit(0)
     os.wait()
     idle("leader")
+
+
+def trainer_with_a_deaf_worker():
+    """Nothing is wrong here, though both ignore TERM while the trainer saves."""
+    if not (worker := os.fork()):
+        common.deaf_idler("worker")
+
+    def save(*_):
+        kit.deaf()
+        time.sleep(1.3)
+        os.kill(worker, signal.SIGKILL)
+        os._exit(0)
+
+    signal.signal(signal.SIGTERM, save)
+    idle("a")
+
+
+def scheduler():
+    """It survives TERM, and then starts a plain job and a Reaper's."""
+    kit.counts("scheduler")
+    common.waiter("scheduler")
+    kit.keep(subprocess.Popen(kit.command_for(common.saver, "later", 0)))
+    kit.keep(subprocess.Popen(kit.command_for(own_a_saver)))
+    idle()
+
+
+def own_a_saver():
+    import reaper
+
+    kit.keep(reaper.Reaper()).spawn(kit.command_for(common.saver, "guarded", 0))
+    idle("owner")
+
+
+def listener():
+    """It reports the port that it listens on as if that were a pid."""
+    import socket
+
+    server = socket.create_server(("127.0.0.1", 20000))
+    kit.ready("port", server.getsockname()[1])
+    idle("server")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """Under reaper's defaults, real trainers with data workers get one TERM and leave a whole checkpoint."""
 
+import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -68,7 +70,9 @@ def by_stop(stage, command):
     assert stage.start([*REAPER, "run", "--name=job", "--detach", "--", *command]).wait() == 0
 
     def stop():
-        assert stage.start([*REAPER, "stop", "job"]).wait(SECONDS_TO_END) == 0
+        stopping = stage.start([*REAPER, "stop", "job", "--json"], stdout=subprocess.PIPE)
+        outcome = json.loads(stopping.communicate(timeout=SECONDS_TO_END)[0])
+        assert (outcome["status"], outcome["exit_status"]) == ("stopped", 0)
 
     return stop
 
@@ -111,6 +115,7 @@ def assert_each_rank_saved(stage, ranks):
         ("alone", by_the_guardian),
         ("alone", by_term_to_run),
         ("torchrun", by_the_guardian),
+        ("torchrun", by_stop),
         ("uv run torchrun", by_shutdown),
         ("accelerate launch", by_stop),
         ("mpirun", by_term_to_run),

@@ -110,19 +110,6 @@ def test_detach_pairs_with_stop(stage, state):
     assert os.listdir(state) == ["train.log"] and (state / "train.log").read_text() == "saving\nsaved\n"
 
 
-@pytest.mark.parametrize("meanwhile", [None, signal.SIGTERM, signal.SIGKILL])
-def test_once_stop_has_begun_run_and_its_guardian_neither_signal_nor_escalate(stage, state, meanwhile):
-    pid = detach(stage, [programs.launcher_with_a_slow_saver], "--grace", "0.1")
-    supervisor = psutil.Process(pid).ppid()
-    stage.pids("a launcher")
-    assert stage.reaper("stop", "train", "--grace", "0.1").returncode == 2
-    if meanwhile:
-        os.kill(supervisor, meanwhile)
-    assert stage.reaper("stop", "train").returncode == 0 and stage.events("a") == ["TERM", "saved"]
-    until(lambda: not stage.newcomers())
-    assert os.listdir(state) == ["train.log"]
-
-
 def test_of_many_that_start_under_one_name_one_wins(stage, state):
     state.mkdir()
     (state / "train.pid").write_text("4000000\n")

@@ -167,9 +167,8 @@ def test_an_empty_pid_file_is_stale_state(stage, state, content):
 @pytest.mark.parametrize(
     ("pid", "env", "complaint"),
     [
-        *((text, "", "not a pid") for text in ("garbage", "0", "1", "-1", "-{pid}", "{pid} {pid}", "9" * 30)),
+        *((text, "", "not a pid") for text in ("garbage", "0", "1", "-1", "-{pid}", "{pid} x", "9" * 30)),
         ("$(touch {state}/executed)", "", "not a pid"),
-        ("{pid}\n77", "", "holds 2 pids"),
         ("{pid}" + " " * 70_000, "", "larger than"),
         ("{pid}\0", "", "not plain text"),
         ("{pid}", "PGID=1", "not a process group"),
