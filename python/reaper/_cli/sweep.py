@@ -91,8 +91,12 @@ def perform(arguments: argparse.Namespace) -> int:
     if draws:
         from .selection import draw
 
-        draw(report, output.Screen(output.STDOUT if report.dry_run and for_people else output.STDERR))
-    hints = [entry for entry in report.hints if not (draws and entry.pid)] if for_people else []
+        try:
+            draw(report, output.Screen(output.STDOUT if report.dry_run and for_people else output.STDERR))
+        except OSError as error:  # The work is done, and its status must still be told.
+            output.note(f"reaper: cannot show the selection: {error}")
+    drawn = {(entry.name, entry.pid) for entry in (*report.spared, *report.kept)} if draws else set()
+    hints = [entry for entry in report.hints if for_people and (entry.name, entry.pid) not in drawn]
     for line in [] if arguments.quiet else [*grouped(hints), *report.warnings]:
         output.note(f"reaper: {line}")
     (output.note if arguments.json else output.say)(str(report))

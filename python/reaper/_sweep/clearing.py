@@ -1,4 +1,7 @@
-"""The steps of a sweep that has found something: judging the suspects, stopping them, and clearing their files."""
+"""The steps of a sweep that has found something: judging the suspects, stopping them, and clearing their files.
+
+A preset or an Epilog comes here on a clean node too, so what judges and stops is loaded only when needed.
+"""
 
 from __future__ import annotations
 
@@ -61,7 +64,13 @@ class Clearing:
 
             self._paths = Paths(request, self._node, verdicts)
 
-    def stop_until_quiet(self) -> None:
+    def stop_and_remove(self) -> None:
+        if not self._request.dry_run:
+            self._stop_until_quiet()
+        if self._paths:
+            self._paths.clear(self._report, self._audit, after_stop=bool(self._ended))
+
+    def _stop_until_quiet(self) -> None:
         """Whatever has appeared since the last look is stopped too, unless a parent keeps restarting it."""
         verdicts, report = self._verdicts, self._report
         if not verdicts or not verdicts.ladders:
@@ -87,10 +96,8 @@ class Clearing:
         from .._job.ladder import stop_all
 
         parents = {it: verdicts.living_parent(it) for it in verdicts.taken if it not in self._ended}
-        for (
-            process,
-            parent,
-        ) in parents.items():  # First, so that the trail is whole even if the sweep is killed.
+        # Logged first, so that the trail is whole even if the sweep is killed.
+        for process, parent in parents.items():
             self._audit.process(self._entry(process, verdicts.taken[process]), parent)
         self._ended.update(parents)
         outcomes = stop_all([ladder for ladder, _ in verdicts.ladders])
@@ -105,10 +112,6 @@ class Clearing:
                 self._entry(process, it.reason) if process else it for it, process in left
             ]
         return set(filter(None, parents.values())).difference(_native.lineage())
-
-    def remove_unused_paths(self) -> None:
-        if self._paths:
-            self._paths.clear(self._report, self._audit, after_stop=bool(self._ended))
 
     def conclude(self) -> None:
         """Writes the verdicts into the report."""
@@ -132,9 +135,8 @@ class Clearing:
                 if isinstance(reason, Doubt | Hint):
                     (report.unjudged if isinstance(reason, Doubt) else report.hints).append(entry)
         if refusal := verdicts.whole_user_refusal:
-            entry_of_user = Entry(
-                f"--whole-user takes nothing of user {self._request.uid}", None, refusal.text
-            )
+            what = f"--whole-user takes only provable leftovers of user {self._request.uid}"
+            entry_of_user = Entry(what, None, refusal.text)
             (report.unjudged if isinstance(refusal, Doubt) else report.hints).append(entry_of_user)
         report.errors += verdicts.left_of_job()
 

@@ -12,6 +12,7 @@ import stat
 from .. import _native
 from .._base.deadline import Deadline, map_with_deadline
 from .._base.paths import LEAST_TIME, SCRATCH, by_folder, remove_all
+from .._base.ports import socket_device
 from .._native import Extent
 from . import globs
 
@@ -133,8 +134,6 @@ def _has_bound_socket(facts: Facts) -> bool:
 def _add_sockets(bound: dict[str, Facts]) -> None:
     if not bound:
         return
-    from .._base.ports import socket_device
-
     device = socket_device()
     with open("/proc/net/unix", "rb") as table:
         for row in (os.fsdecode(line).rstrip("\n").split(None, 7) for line in table):

@@ -15,6 +15,8 @@ from .._native import NO_ANSWER, Process, Use
 from . import files
 from .files import IN_USE, MAY_BE_MAPPED, UNUSED, Facts
 from .globs import fixed_part
+from .ipc import Owners, is_ipc
+from .presets import ONLY_IF_HELD, PRESETS, Told
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,6 +48,16 @@ class Source:
         self.uid = uid
         """It counts only if it is this user's."""
 
+    @property
+    def strength(self) -> tuple[bool, bool, bool]:
+        """Where several globs match a path, the one that asks least of it counts."""
+        return not self.if_theirs, not self.ipc, isinstance(self.ipc, Told)
+
+    @property
+    def is_named(self) -> bool:
+        """The caller has asked for this very path, and so is told if it stays."""
+        return not self.ipc and self.uid is None
+
 
 class _WholeUser(Source):
     """All of /dev/shm is looked at, so what is other users' is not worth a word."""
@@ -69,8 +81,6 @@ class Paths:
         request, frameworks = self._request, self._node.frameworks
         found: dict[str, Source] = {}
         if frameworks:
-            from .presets import ONLY_IF_HELD, PRESETS
-
             # A sweep with no selector, and one of a single job, take only the files of the processes that they take.
             theirs = [
                 ipc
@@ -84,7 +94,8 @@ class Paths:
         if self._verdicts and self._verdicts.takes_whole_user:
             source = _WholeUser(f"user {request.uid} has no live Slurm job on this node", uid=request.uid)
             found |= {"/dev/shm/*": source, "/dev/shm/.*": source}
-        return found | {glob: Source(f"matches {glob}") for glob in request.globs}
+        found |= {glob: Source(f"matches {glob}") for glob in request.globs}
+        return dict(sorted(found.items(), key=lambda item: item[1].strength))
 
     def _recorded(self) -> dict[str, tuple[int, int]]:
         """The paths that are still those of dead Reapers, each with its inode and its user."""
@@ -165,6 +176,10 @@ class Paths:
         report.unjudged += [
             Entry(path, None, why) for path, why in self._kept.items() if path in self._doubted
         ]
+        named = {path for path, source in self._sources.items() if source.is_named} - self._doubted
+        report.hints += [
+            Entry(path, None, why) for path, why in self._kept.items() if path in named and why != NO_ANSWER
+        ]
         if not report.dry_run:
             failed = files.remove(
                 {path: it.inode for path, it in chosen.items()}, self._request.policy.kill_wait
@@ -198,7 +213,7 @@ class Paths:
                 self._keep(path, f"it belongs to user {facts.uid}")
         elif facts.obstacle:
             self._keep(path, facts.obstacle, doubt=not source.ipc)
-        elif source.ipc and not _is_ipc(source.ipc, facts, self._shared):
+        elif source.ipc and not is_ipc(source.ipc, facts, self._shared):
             self._keep(path, "it may be data, as nothing shows that it is only for IPC; --path takes it")
         elif request.older_than is not None and time.time() - facts.modified < request.older_than:
             self._keep(path, "it is younger than --older-than")
@@ -224,8 +239,6 @@ class Paths:
         of_presets = {path: ipc for path in chosen if (ipc := self._sources[path].ipc)}
         if not of_presets or not self._node.frameworks:
             return
-        from .ipc import Owners
-
         owners = Owners(self._node.frameworks, self._taken if self._request.dry_run else ())
         for path, ipc in of_presets.items():
             facts = chosen[path]
@@ -280,12 +293,6 @@ class Paths:
                 for path in each.paths
             ):
                 records.delete_reaper(each)
-
-
-def _is_ipc(ipc: Ipc, facts: Facts, shared: set[FileId]) -> bool:
-    from .ipc import is_ipc
-
-    return is_ipc(ipc, facts, shared)
 
 
 def _scratch_of(glob: str) -> str:

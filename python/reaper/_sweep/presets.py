@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from .. import _native
 from .._job.programs import FOLDER, PYTHON
 from .._native import Patterns, Process
@@ -162,12 +164,16 @@ def _from_settings(name: str, fields: dict[str, str | list[str]], known: dict[st
 
     if name in (*PRESETS, MULTIPROCESSING, "all") or "," in name:
         raise ValueError("choose a name that has no comma, and is not a built-in preset's")
+    if not any(fields.values()):
+        raise ValueError("it is empty, and so would take nothing")
     texts = {key: value for key, value in fields.items() if isinstance(value, str)}
     for key, text in texts.items():
         try:
             Patterns([text])
         except ValueError as error:
             raise ValueError(f"{key}: {error}") from None
+    if not re.fullmatch(r"\w*", texts.get("variable", "")):
+        raise ValueError("variable: give the name of one environment variable, without a value")
     for other in set(fields.get("builds_on", ())) - known.keys():
         raise ValueError(f"builds_on: there is no preset {other!r} above this one")
     inherited = [path for other in fields.get("builds_on", ()) for path in known[other].paths]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from functools import cached_property
 
 from .._base.pipes import is_pipe
@@ -41,7 +42,7 @@ class Proof:
         if not self._child_only.matching(process):
             return False
         parent = self._parents.parent(process)
-        return self.has_lost_parent(parent if parent and programs.is_forkserver(parent) else process)
+        return self.has_lost_parent(parent if parent and _serves_forks(parent) else process)
 
     def has_lost_parent(self, process: Process) -> bool:
         """Whether the process that started it has died. A parent that is another program may just be a wrapper."""
@@ -139,6 +140,15 @@ class Proof:
         except NoAnswer:
             return None
         return self._controller.end_in_accounts(job)
+
+
+def _serves_forks(process: Process) -> bool:
+    """A trainer that a forkserver has started has the same command line, but has closed what that names."""
+    named = programs.is_forkserver(process) and re.search(r"main\((\d+), (\d+)", " ".join(process.cmdline))
+    if not named:
+        return False
+    listener, alive = (descriptors_of(process).get(int(number)) for number in named.groups())
+    return bool(listener and alive and listener.startswith("socket:") and is_pipe(alive))
 
 
 def stepd_is_here(job: str) -> bool:

@@ -60,7 +60,7 @@ class SweepReport:
         self.unjudged: list[Entry] = []
         """The processes, paths and devices about which something could not be established."""
         self.hints: list[Entry] = []
-        """What was spared, though a flag would take it."""
+        """What was spared, though a flag would take it, and what was kept, though --path names it."""
         self.has_gpu = False
         self.gpu_mem_mib: int | None = None
         """In use on all GPUs together; None without a GPU or an answer."""

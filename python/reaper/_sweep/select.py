@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .. import _native
 from .._base.deadline import Deadline
+from .._base.process import ParentCache, is_init, is_running, lookup
 from .._base.report import Entry
 from .._native import Process, Seen, Use
 
@@ -41,6 +42,10 @@ class Harmless(Suspect):
 class OfPreset(Suspect):
     """It is a framework's, which does not say that it is left over."""
 
+    def __init__(self, framework: str) -> None:
+        super().__init__(f"preset {framework}")
+        self.framework = framework
+
 
 class MaybeOfJob(Suspect):
     """It is to be taken if it was started under a step of the job that was named, or of one that has ended."""
@@ -48,6 +53,10 @@ class MaybeOfJob(Suspect):
 
 class MaybeStray(Suspect):
     """It is a framework's, and is to be taken if it is a worker whose launcher has died."""
+
+    def __init__(self, framework: str) -> None:
+        super().__init__("a worker whose launcher has died")
+        self.framework = framework
 
 
 class Unreadable(Suspect):
@@ -91,7 +100,7 @@ class Node:
             wanted = {
                 it: name for it, all in names.items() for name in reversed(all) if name in request.presets
             }
-            by_selector.append({it: OfPreset(f"preset {name}") for it, name in wanted.items()})
+            by_selector.append({it: OfPreset(name) for it, name in wanted.items()})
             if request.takes_leftovers:
                 by_selector.append({it: MaybeStray(all[0]) for it, all in names.items()})
         if not request.has_selector and (request.job or request.takes_leftovers):
@@ -110,9 +119,8 @@ class Node:
         request = self._request
         if request.whole_user:
             return _native.scan((), request.uid, self._seen)
-        if (
-            request.job and not request.has_selector
-        ):  # Another user's part in it is not taken, but must be told.
+        if request.job and not request.has_selector:
+            # Another user's part in it is not taken, but must be told.
             return _native.scan((), None, self._seen)
         patterns = [request.compiled] if request.patterns else []
         if self.frameworks:
@@ -152,7 +160,6 @@ class Node:
         }
 
     def _load_dead_reapers(self) -> list[ReaperRecord]:
-        from .._base.process import is_running
         from .._job import records
 
         dead = []
@@ -164,7 +171,7 @@ class Node:
         return dead
 
     def conclude(self) -> None:
-        """Waits for the ports to be free. A dry run only says which would not be."""
+        """Waits for the ports to be free. A check only says which are not."""
         request, report = self._request, self._report
         if not request.ports or (request.dry_run and not request.check):
             return
@@ -178,8 +185,6 @@ class Node:
 
 def _children_of_inits(found: list[Process], uid: int | None) -> list[Process]:
     """PID 1, and the inits among `found` or above the caller, are asked. Where /proc hides PID 1, everybody is."""
-    from .._base.process import ParentCache, is_init, lookup
-
     if not (first := lookup(1)):
         return ParentCache().under_init(_native.scan((), uid))
     inits = {first, *filter(is_init, (*found, *_native.lineage()))}

@@ -43,6 +43,10 @@ class SlurmJob:
         self.end = float(end) if end.isdecimal() else None
 
 
+def _begun(jobs: list[SlurmJob]) -> list[SlurmJob]:
+    return [job for job in jobs if job.state not in (*_ENDED, "PENDING")]
+
+
 class Controller:
     """Asks as little as it can, and after one failure no more."""
 
@@ -77,6 +81,7 @@ class Controller:
     def end_in_accounts(self, id: str) -> float | None:
         """For a job that the controller has forgotten. Not every cluster keeps accounts."""
         if id not in self._ends:
+            took = Deadline(0)
             try:
                 lines = (
                     []
@@ -85,19 +90,23 @@ class Controller:
                 )
             except OSError:
                 lines, self._lacks_accounts = [], True
+            self._time_spent += took.elapsed
             self._ends[id] = float(lines[-1]) if lines and lines[-1].isdecimal() else None
         return self._ends[id]
 
-    def jobs_here(self, uid: int, *, afresh: bool = False) -> list[SlurmJob]:
-        """A user's jobs that have begun on this node and have not ended."""
-        if afresh or uid not in self._jobs_here:
-            self._refuse_if_private(uid)
-            user = ("-u", str(uid))
-            rows = self._squeue(*user, "-w", ",".join(sorted(self.node_names)), no_such="Invalid node name")
-            # Slurm may know this node by yet another name; then all of the user's jobs count.
-            rows = self._squeue(*user) if rows is None else rows
-            self._jobs_here[uid] = [row for row in rows or () if row.state not in (*_ENDED, "PENDING")]
+    def jobs_here(self, uid: int) -> list[SlurmJob]:
+        """A user's jobs that may be on this node. If Slurm knows it by yet another name, those are all of them."""
+        if uid not in self._jobs_here:
+            here = self.ask_for_jobs_here(uid)
+            self._jobs_here[uid] = _begun(self._squeue("-u", str(uid)) or []) if here is None else here
         return self._jobs_here[uid]
+
+    def ask_for_jobs_here(self, uid: int) -> list[SlurmJob] | None:
+        """Those that have begun on this node and have not ended. None if Slurm does not know the node."""
+        self._refuse_if_private(uid)
+        nodes = ",".join(sorted(self.node_names))
+        rows = self._squeue("-u", str(uid), "-w", nodes, no_such="Invalid node name")
+        return None if rows is None else _begun(rows)
 
     @cached_property
     def node_names(self) -> set[str]:

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from .request import Request
 
 _SWEEP_TEXT = r"""(?:^|[ /'"]|-m)reaper['"]? +['"]?sweep\b"""
-OTHER_USERS = "it belongs to user"
-BATCH_SCRIPT = "a Slurm batch script"
+BATCH_SCRIPT = "slurm_script"
+"""Its comm."""
 
 
 def _carries_a_sweep(process: Process) -> bool:
@@ -80,8 +80,8 @@ class SweepSparing(Sparing):
             return None
         if _carries_a_sweep(process) and not self._is_stray_subshell(process):
             return Reason("a sweep, or a command that carries one")
-        if process.comm == "slurm_script" and not self._is_stray_subshell(process):
-            return Reason(BATCH_SCRIPT)
+        if process.comm == BATCH_SCRIPT and not self._is_stray_subshell(process):
+            return Reason("a Slurm batch script")
         if process.comm == "sleep" and process.uid == 0 and self._holds_extern_step(process):
             return Reason("it holds a Slurm job's extern step open")
         if (owner := programs.guarded_owner(process)) and (is_running(owner) or self._request.has_selector):
@@ -96,7 +96,7 @@ class SweepSparing(Sparing):
 
     def _is_stray_subshell(self, process: Process) -> bool:
         """A job's orphaned subshell has the name and text of its script, but is judged like any of its job."""
-        if process.comm not in ("slurm_script", *programs.SHELLS) or not self._origins[process].job:
+        if process.comm not in (BATCH_SCRIPT, *programs.SHELLS) or not self._origins[process].job:
             return False
         parents = self._origins.parents
         while (parent := parents.parent(process)) and parent.pid != 1 and parent.comm == process.comm:
@@ -105,7 +105,7 @@ class SweepSparing(Sparing):
 
     def _narrowed(self, process: Process) -> Reason | None:
         if self._request.uid not in (None, process.uid):
-            return Hint(f"{OTHER_USERS} {process.uid}; --user {process.uid} takes it")
+            return Hint(f"it belongs to user {process.uid}; --user {process.uid} takes it")
         if self.protection.patterns and _native.is_wedged(process):
             return Doubt("its command line cannot be read, so --exclude may mean it")
         return None

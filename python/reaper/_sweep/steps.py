@@ -24,23 +24,19 @@ def perform(request: Request, log: Callable[[str], None]) -> SweepReport:
     took, report, gpus = Deadline(0), SweepReport(dry_run=request.dry_run, check=request.check), Gpus(request)
     node = Node(request, gpus, report)
     suspects = node.look()
+    steps: list[Callable[[], None]] = []
     if suspects or node.dead_reapers or request.globs or request.presets or request.whole_user:
         from .clearing import Clearing
 
         clearing = Clearing(request, node, report, log)
         clearing.select(suspects)
         clearing.find_paths()  # Before any signal, as it may refuse a glob.
+        steps += [clearing.stop_and_remove, clearing.conclude]
+    steps += [node.conclude, lambda: gpus.conclude(report)]
+    for step in steps:
         try:
-            if not request.dry_run:
-                clearing.stop_until_quiet()
-            clearing.remove_unused_paths()
-        except (
-            ValueError,
-            OSError,
-        ) as error:  # Something may have been ended, so this is no longer bad input.
+            step()
+        except (ValueError, OSError) as error:  # Something may have been ended, so this is not bad input.
             report.errors.append(Entry("the sweep", None, f"cut short: {cause(error)}"))
-        clearing.conclude()
-    node.conclude()
-    gpus.conclude(report)
     report.elapsed = took.elapsed
     return report

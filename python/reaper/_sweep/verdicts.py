@@ -11,19 +11,19 @@ from .._job.ladder import Ladder
 from .._job.marks import Marks
 from .._job.sparing import Doubt, Hint, Reason
 from .._native import Process
+from . import whole_user
 from .origins import Evidence, Origins
+from .presets import MULTIPROCESSING
 from .proof import Proof, stepd_is_here
 from .select import Harmless, HoldsGpu, MaybeOfJob, MaybeStray, Named, OfPreset, Suspect, Unreadable
 from .slurm import Controller
-from .spare import BATCH_SCRIPT, OTHER_USERS, SweepSparing
+from .spare import BATCH_SCRIPT, SweepSparing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._job.records import ReaperRecord
     from .request import Request
     from .select import Node
-
-_MULTIPROCESSING = "multiprocessing"
 
 
 class Verdicts:
@@ -86,10 +86,10 @@ class Verdicts:
             elif isinstance(suspect, Harmless):
                 verdict = Reason(suspect.reason)
             elif isinstance(suspect, MaybeStray):
-                verdict = self._if_stray(process, suspect.reason)
+                verdict = self._if_stray(process, suspect)
             elif isinstance(suspect, MaybeOfJob):
                 verdict = self._if_of_job(process)
-            elif isinstance(suspect, OfPreset) and suspect.reason == f"preset {_MULTIPROCESSING}":
+            elif isinstance(suspect, OfPreset) and suspect.framework == MULTIPROCESSING:
                 verdict = suspect if self._proof.has_lost_parent(process) else None
             if isinstance(verdict, Suspect):
                 grounds.append(verdict)
@@ -97,10 +97,10 @@ class Verdicts:
                 self.spared[process] = verdict
         return grounds
 
-    def _if_stray(self, process: Process, framework: str) -> Suspect | Reason | None:
+    def _if_stray(self, process: Process, suspect: MaybeStray) -> Suspect | Reason | None:
         if self._proof.is_stray_worker(process):
-            return MaybeStray("a worker whose launcher has died")
-        if framework != _MULTIPROCESSING:
+            return suspect
+        if (framework := suspect.framework) != MULTIPROCESSING:
             hint = f"not provably left over; --preset {framework} takes it"
             return Reason(hint) if self._origins[process].evidence == Evidence.STEP else Hint(hint)
         parent = self.parent(process)
@@ -113,17 +113,14 @@ class Verdicts:
 
     def _if_of_job(self, process: Process) -> Suspect | Reason | None:
         request, origin = self._request, self._origins[process]
-        is_orphan = origin.evidence not in (
-            Evidence.STEP,
-            Evidence.HOOK,
-        ) and self._origins.parents.is_under_init(process)
-        if origin.job and origin.job == request.job:
+        if not origin.job or origin.evidence == Evidence.HOOK:
+            return None
+        is_orphan = origin.evidence != Evidence.STEP and self._origins.parents.is_under_init(process)
+        if origin.job == request.job:
             reason = f"in Slurm job {origin.job}"
-        elif origin.job and is_orphan and request.takes_leftovers and process.comm != "salloc":
+        elif is_orphan and request.takes_leftovers and process.comm != "salloc":
             reason = f"its Slurm job {origin.job} has ended"
         else:
-            return None
-        if origin.evidence == Evidence.HOOK:
             return None
         return self._proof.why_not_of_its_job(process, ask=not request.exclusive) or MaybeOfJob(reason)
 
@@ -177,6 +174,8 @@ class Verdicts:
                 _native.age_of(it) < request.older_than for it in living
             )
             if living and (not each.policy.force or is_young):
+                why = "younger than --older-than" if is_young else "its Reaper has died, but had force=False"
+                self.spared |= dict.fromkeys(living, Reason(why))
                 continue
             self._take(
                 each.job, dict.fromkeys(living, f"its Reaper (pid {each.reapers[0].owner[0]}) has died")
@@ -193,10 +192,11 @@ class Verdicts:
                 self.finished_reapers += each.reapers
 
     def _consider_whole_user(self, processes: list[Process]) -> None:
-        """On a node where the user has nothing, Slurm is not asked."""
-        from . import whole_user
+        """On a node where the user has nothing, Slurm is not asked.
 
-        if processes or whole_user.has_files(self._request.uid or 0):
+        A refusal stands for the whole sweep, since a later look does not show what an earlier one has spared.
+        """
+        if not self.whole_user_refusal and (processes or whole_user.has_files(self._request.uid or 0)):
             self.whole_user_refusal = whole_user.why_not(
                 self._request, processes, self._origins, self._controller
             )
@@ -215,12 +215,13 @@ class Verdicts:
         job, origins = self._request.job, self._origins
         if not job or self._request.has_selector or job == origins.ended_job:
             return []
-        of_job = {it: why.text for it, why in self.spared.items() if origins[it].job == job and it.is_alive()}
-        left = [it for it, why in of_job.items() if why.startswith(OTHER_USERS)]
-        if left := [it for it in left if it.uid or self._request.uid == 0]:
+        of_job = [it for it in self.spared if origins[it].job == job and it.is_alive()]
+        # Root's are Slurm's own, and an id that is only inherited makes no part of the job.
+        others = (it for it in of_job if it.uid and self._request.uid not in (None, it.uid))
+        if left := [it for it in others if origins[it].evidence != Evidence.ID_ONLY]:
             what = f"{some(list(map(label, left)), 5)} of user {left[0].uid}: --user {left[0].uid} takes them"
         elif job != origins.own_job and any(
-            why == BATCH_SCRIPT and origins[it].evidence == Evidence.STEP for it, why in of_job.items()
+            it.comm == BATCH_SCRIPT and origins[it].evidence == Evidence.STEP for it in of_job
         ):
             what = f"its batch script, which scancel {job} ends"
         elif not any(origins[it].job == job for it in (*self.taken, *self.spared)) and stepd_is_here(job):

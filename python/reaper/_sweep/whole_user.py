@@ -50,9 +50,10 @@ def why_not(
         if origin.evidence == Evidence.STEP and origin.job != origins.ended_job:
             return Reason(f"Slurm job {origin.job} is running here")
     try:
-        if not controller.node_names:
+        jobs = controller.ask_for_jobs_here(uid) if controller.node_names else None
+        if jobs is None:
             return Doubt("this is not one of Slurm's compute nodes")
-        for job in controller.jobs_here(uid, afresh=True):
+        for job in jobs:
             # Two jobs that end together are both completing while their Epilogs run.
             has_left = job.state == "COMPLETING" and (
                 job.id == origins.ended_job or not stepd_is_here(job.id)
