@@ -1,9 +1,10 @@
-"""usage: COMM=NAME wedge.py FOLDER COUNT [--hang]
+"""usage: COMM=NAME wedge.py FOLDER COUNT [--hang | --join]
 
 Mounts a FUSE file system on FOLDER that never completes a write, and starts COUNT processes that
 must write a dirty page of it back. Each then sleeps in the kernel holding its memory-map lock, as under a
 hung driver: SIGKILL does not end it, and its cmdline cannot be read. Prints their pids.
 With --hang, the file system then stops answering altogether. Closing standard input ends it all.
+With --join, it mounts nothing, and wedges itself on the file named COUNT of such a FOLDER.
 """
 
 import ctypes
@@ -53,9 +54,15 @@ def wedge_myself(number):
     mmap.mmap(direct, PAGE, mmap.MAP_PRIVATE, mmap.PROT_READ)
 
 
+if "--join" in sys.argv:
+    sys.exit(wedge_myself(count))
 fuse = os.open("/dev/fuse", os.O_RDWR)
 if libc.mount(
-    b"wedge", folder.encode(), b"fuse", 0, f"fd={fuse},rootmode=40000,user_id=0,group_id=0".encode()
+    b"wedge",
+    folder.encode(),
+    b"fuse",
+    0,
+    f"fd={fuse},rootmode=40000,user_id=0,group_id=0,allow_other".encode(),
 ):
     sys.exit(f"cannot mount: {os.strerror(ctypes.get_errno())}")
 serve(fuse)

@@ -18,9 +18,9 @@ def driver(stage):
         (stage.folder / f"nvidia{minor}").touch()
 
 
-def with_devices(stage):
-    """A wrapper under which /dev holds the stage's two files."""
-    script = f"""cd {stage.folder}; mkdir -p dev; touch dev/null dev/nvidia0 dev/nvidia1
+def with_devices(stage, more=""):
+    """A wrapper under which /dev holds the stage's two files, and `more`."""
+    script = f"""cd {stage.folder}; mkdir -p dev; touch dev/null dev/nvidia0 dev/nvidia1 {more and "dev/" + more}
         for file in /dev/null nvidia0 nvidia1; do mount --bind $file dev/${{file##*/}}; done
         mount --rbind dev /dev; exec "$@" """
     return ["unshare", "-m", "sh", "-ec", script, "sh"]
@@ -76,3 +76,41 @@ def test_holders_are_found_by_their_descriptors_whatever_pids_the_driver_lists(s
 def test_a_gpu_that_does_not_exist_is_bad_input(stage):
     result = stage.reaper("sweep", "--gpu", "7")
     assert result.returncode == 3 and "there is no GPU 7" in result.stderr
+
+
+@pytest.mark.parametrize("kind", ["graphics", "mps"])
+def test_the_drivers_other_lists_place_a_client_too(stage, kind):
+    stage.start(programs.hold, "both", "01")
+    env = {"NVML_PID": str(both := stage.pid("both")), "NVML_MODE": kind}
+    assert pids(stage.sweep("-n", "--gpu", "0", under=with_devices(stage), env=env)["selected"]) == {both}
+    other = stage.sweep("-n", "--gpu", "1", under=with_devices(stage), env=env)
+    assert other["selected"] == [] and pids(other["unjudged"]) == {both}
+
+
+def test_a_lost_gpu_is_never_clean_and_hides_no_other(stage):
+    stage.start(programs.hold, "on-lost", "1")
+    stage.start(programs.hold, "on-sound", "0")
+    on_lost, on_sound = stage.pids("on-lost on-sound")
+    options = {"under": with_devices(stage), "env": {"NVML_MODE": "lost"}}
+    for words in (["--gpu", "0"], ["--gpu", "GPU-0"], [stage.token, "--max-gpu-mem", "1GiB"]):
+        result = stage.sweep(*words, code=2, **options)
+        assert result["selected"] == [] and result["errors"][0]["name"].startswith("GPU")
+    assert stage.sweep("--check", stage.token, code=2, **options)["unjudged"][0]["name"] == "GPU 0"
+    assert stage.sweep("--gpu", "1", **options)["gpu_mem_mib"] == 3
+    assert living([on_lost, on_sound]) == [on_lost]
+
+
+def test_memory_that_cannot_be_read_fails_a_limit_but_not_the_choice_of_holders(stage):
+    stage.start(programs.hold, "a", "1")
+    holder, options = stage.pid("a"), {"under": with_devices(stage), "env": {"NVML_MODE": "blind"}}
+    assert pids(stage.sweep("--gpu", "0", **options)["selected"]) == {holder}
+    result = stage.sweep("--gpu", "0", "--max-gpu-mem", "1GiB", code=2, **options)
+    assert "not known to be below the limit" in result["errors"][0]["reason"]
+
+
+def test_on_amd_gpus_the_options_say_that_they_cannot_judge(stage):
+    (stage.folder / "libnvidia-ml.so.1").unlink()
+    under = with_devices(stage, "kfd")
+    for words in (["--gpu"], ["--gpu", "7"], [stage.token, "--max-gpu-mem", "1GiB"]):
+        assert "AMD" in stage.sweep(*words, under=under, code=2)["errors"][-1]["reason"]
+    assert stage.sweep(stage.token, under=under)["gpu_mem"] == "unknown"

@@ -5,7 +5,6 @@ import socket
 import subprocess
 import threading
 import uuid
-from pathlib import Path
 
 import common
 import for_paths as programs
@@ -20,21 +19,6 @@ from stage import AS_NOBODY, NOBODY, alive, needs_root, reasons, until
 def target(stage):
     (stage.folder / "target").mkdir()
     return stage.folder / "target"
-
-
-@pytest.fixture
-def litter():
-    """Makes files where the presets look, which the sandbox keeps private."""
-    made = []
-
-    def make(*paths):
-        for path in map(Path, paths):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text("x")
-            made.append(Path(*path.parts[: 4 if path.parts[1] == "dev" else 3]))
-
-    yield make
-    subprocess.run(["rm", "-rf", *made], check=True)
 
 
 HOLDS = {
@@ -192,50 +176,58 @@ def test_other_users_unreadable_processes_are_counted_and_block_nothing(stage, t
     assert result["removed"] == [str(target)] and result["unreadable"] >= 2
 
 
-def test_presets_take_ipc_files_and_never_logs_caches_or_code(stage, litter):
-    ipc = [
-        "/dev/shm/vllm-1",
-        "/dev/shm/nccl-abc",
-        "/dev/shm/psm_1",
-        "/dev/shm/torch_4194000_1_2",
-        "/tmp/vllm_dist_1",
-    ]
-    litter(*ipc, "/tmp/torchelastic_a/none_1/error.json", "/tmp/ray/session_1/sockets/raylet")
-    litter(
-        "/tmp/vllm-server.log", "/tmp/vllm-env/pyvenv.cfg", "/tmp/vllm_weight_cache_1/x", "/tmp/vllm-cache/x"
-    )
-    litter("/tmp/vllm-serve.sh", "/tmp/vllm-hfcache/x", "/tmp/vllm-model/weights")
-    os.truncate("/tmp/vllm-model/weights", 1 << 20)
-    litter("/tmp/torchinductor_me/x", "/tmp/ray/session_1/logs/x", "/tmp/torchelastic_b/0/stdout.log")
-    dead_socket, same_name = f"/tmp/{uuid.uuid4()}", f"/tmp/{uuid.uuid4()}"
-    litter(dead_socket, same_name)
-    os.unlink(dead_socket)
+def dead_socket(path):
+    os.unlink(path)
     with socket.socket(socket.AF_UNIX) as server:
-        server.bind(dead_socket)
+        server.bind(path)
+
+
+def test_presets_take_ipc_files_and_never_data_under_a_like_name(stage, litter):
+    files = ["/dev/shm/nccl-aB3dEf", "/dev/shm/psm_0123abcd", "/dev/shm/torch_4194000_1_2"]
+    files.append(f"/tmp/vllm_dist_{uuid.uuid4().hex}")
+    sockets = [f"/tmp/{uuid.uuid4()}", "/tmp/vllm-any-name"]
+    in_folders = ["/tmp/ray/session_1/sockets/raylet", "/tmp/vllm-sockets/rank0"]
+    litter(*files, *sockets, *in_folders, "/tmp/torchelastic_ab12cd34/none_1/error.json")
+    litter("/dev/shm/vllm-1", "/dev/shm/vllm-models/model.safetensors", "/dev/shm/vllm_embeddings.npy")
+    litter("/dev/shm/nccl-config", "/dev/shm/psm_results", "/dev/shm/torch_weights", f"/tmp/{uuid.uuid4()}")
+    litter("/tmp/vllm-server.log", "/tmp/vllm_weight_cache_1/x", "/tmp/vllm-hosts-5", "/tmp/vllm_dist_1")
+    litter("/tmp/torchinductor_me/x", "/tmp/ray/session_1/logs/x", "/tmp/torchelastic_ef56gh78/0/stdout.log")
+    litter("/tmp/vllm-mixed/results", "/tmp/vllm-mixed/socket", "/dev/shm/psm_89abcdef/a-folder")
+    for path in (*sockets, *in_folders, "/tmp/vllm-mixed/socket"):
+        dead_socket(path)
     taken = set(reasons(stage.sweep("-n", "--preset", "all")["selected_paths"]))
-    assert taken == {*ipc, dead_socket, "/tmp/torchelastic_a", "/tmp/ray/session_1/sockets"}
+    assert taken == {*files, *sockets, *map(os.path.dirname, in_folders), "/tmp/torchelastic_ab12cd34"}
 
 
 def test_a_presets_path_is_kept_while_a_spared_process_could_own_it(stage, litter):
     stage.start(common.named, "rank", env={"COMM": "live-rank", "TORCHELASTIC_RUN_ID": "none"})
     rank = stage.pid("rank")
-    litter("/tmp/torchelastic_a/x", "/dev/shm/torch_4194000_1_2", "/dev/shm/vllm-1")
+    litter("/tmp/torchelastic_ab12cd34/error.json", "/dev/shm/torch_4194000_1_2", "/dev/shm/cuda.shm.0.1a.1")
     result = stage.sweep("-n", "--preset", "all", "--exclude", "live-rank")
-    assert set(reasons(result["kept"]).values()) == {f"it may belong to {rank} (live-rank)"}
-    assert list(reasons(result["selected_paths"])) == ["/dev/shm/vllm-1"]
+    assert list(reasons(result["kept"]).values()) == [f"it may belong to {rank} (live-rank)"] * 2
+    assert list(reasons(result["selected_paths"])) == ["/dev/shm/cuda.shm.0.1a.1"]
 
 
 def test_files_that_any_python_program_makes_are_kept_for_it(stage, litter):
-    litter(f"/dev/shm/torch_{os.getpid()}_1_2", "/tmp/pymp-abc/x")
-    result = stage.sweep("-n", "--preset", "torch")
-    assert reasons(result["kept"]).keys() >= {f"/dev/shm/torch_{os.getpid()}_1_2", "/tmp/pymp-abc"}
+    segment, folder = f"/dev/shm/torch_{os.getpid()}_1_2", "/tmp/pymp-ab12cd34"
+    litter(segment, f"{folder}/pym-1-ab12cd34")
+    kept = reasons(stage.sweep("-n", "--preset", "torch")["kept"])
+    assert "it may belong to" in kept[segment] and "it may belong to" in kept[folder]
 
 
 def test_a_bare_sweep_takes_only_the_files_that_its_leftovers_held(stage, litter):
-    litter("/dev/shm/psm_held", "/dev/shm/psm_other", "/dev/shm/unknown")
-    stage.start(programs.leave_a_worker_that_holds, "/dev/shm/psm_held", "/dev/shm/unknown")
+    litter("/dev/shm/psm_0000aaaa", "/dev/shm/psm_0000bbbb", "/dev/shm/unknown")
+    stage.start(programs.leave_a_worker_that_holds, "/dev/shm/psm_0000aaaa", "/dev/shm/unknown")
     stage.pid("a")
-    assert list(reasons(stage.sweep("-n")["selected_paths"])) == ["/dev/shm/psm_held"]
+    assert list(reasons(stage.sweep("-n")["selected_paths"])) == ["/dev/shm/psm_0000aaaa"]
+
+
+def test_a_named_path_that_stays_is_told_once(stage, target):
+    stage.start(programs.hold_as_working_directory, target / "file")
+    why = f"in use by {stage.pid('a')}"
+    assert f"reaper: kept {target}: {why}" in stage.reaper("sweep", "--path", target).stderr
+    dry_run = stage.reaper("sweep", "-n", "--path", target)
+    assert why in dry_run.stdout and dry_run.stderr == ""
 
 
 def test_a_live_programs_closed_segments_are_kept_from_the_first_on(stage):

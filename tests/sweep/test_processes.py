@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import time
 
 import common
 import for_processes as programs
@@ -12,6 +13,7 @@ import psutil
 import pytest
 import reaper
 from stage import AS_NOBODY, NOBODY, REAPER, alive, living, needs_root, pids, reasons, until
+from sweeps import audit_lines, of_step
 
 SWEEP = shlex.join([*REAPER, "sweep"])
 
@@ -24,7 +26,8 @@ def test_the_main_job(stage):
     line = f"{SWEEP} {stage.token} --grace 0.2 | tee {stage.token}.log; echo alive"
     result = stage.run(["bash", "-c", line], cwd=stage.folder)
     status = f"[node-cleanup] {os.uname().nodename} procs=0 gpu_mem=n/a reaped=2 removed=0\n"
-    assert (result.stdout, result.stderr) == (status + "alive\n", "")
+    assert result.stdout == status + "alive\n"
+    assert sorted(int(line["pid"]) for line in audit_lines(result.stderr)) == sorted(victims)
     assert (stage.folder / f"{stage.token}.log").read_text() == status
     assert living([*victims, bystander]) == [bystander]
 
@@ -161,16 +164,30 @@ TITLES = {
         "vllm-router --port 1",
         "python -u -m vllm.entrypoints.openai.api_server",
         "VLLM::EngineCore_DP1",
+        "VLLM::DPCoordinator",
+        "/usr/bin/vllm-rs serve",
     ],
-    "sglang": ["sglang::scheduler_TP0", "python3 -m sglang.launch_server"],
+    "sglang": [
+        "sglang::scheduler_TP0",
+        "sglang::tokenizer_worker:7",
+        "sgl_diffusion::scheduler_0",
+        "python3 -m sglang.launch_server",
+    ],
     "torch": [
         "/env/bin/python /env/bin/torchrun train.py",
         "python -m torch.distributed.run x.py",
         "pt_data_worker",
+        "/env/torch/bin/torch_shm_manager",
     ],
-    "ray": ["ray::IDLE", "/env/ray/core/src/ray/raylet/raylet --x", "python -u /env/ray/dashboard/agent.py"],
+    "ray": [
+        "ray::IDLE",
+        "ray-dashboard-JobHead-0",
+        "/env/ray/core/src/ray/raylet/raylet --x",
+        "python -u /env/ray/dashboard/agent.py",
+    ],
     "trtllm": [
         "trtllm-serve m",
+        "/bin/bash /env/bin/trtllm-llmapi-launch python x.py",
         "python -m mpi4py.futures.server",
         "python3 -m tensorrt_llm.llmapi.mgmn_worker_node",
     ],
@@ -224,32 +241,19 @@ def test_a_worker_of_a_launcher_that_is_pid_1_is_no_leftover(stage):
     stage.check(programs.look_for_leftovers_as_pid_1, under=["unshare", "--pid", "--fork", "--mount-proc"])
 
 
-@pytest.fixture
-def squeue(stage):
-    """Stands in for Slurm's commands. tests/real has the real ones."""
-
-    def install(script):
-        (stage.folder / "bin").mkdir(exist_ok=True)
-        for name, text in (("squeue", script), ("scontrol", "echo 'KillWait = 30 sec'")):
-            (stage.folder / "bin" / name).write_text(
-                f"#!/bin/sh\necho asked >>{stage.folder}/squeue.events\n{text}"
-            )
-            (stage.folder / "bin" / name).chmod(0o755)
-        stage.env["PATH"] = f"{stage.folder}/bin:{os.environ['PATH']}"
-
-    return install
-
-
 def start_orphans(stage, *jobs):
     for job in jobs:
-        stage.start(common.leave_daemon, job, stage.token, env={"SLURM_JOB_ID": str(job)})
+        stage.start(common.leave_daemon, job, stage.token, env=of_step(job))
     return [stage.pid(job) for job in jobs]
 
 
 def test_only_jobs_that_have_ended_are_taken(stage, squeue):
-    rows = '"1|RUNNING|5|N/A" "2|SUSPENDED|5|N/A" "3|PENDING|N/A|N/A" "4|COMPLETING|5|$(date +%s)"'
-    squeue(f'test -n "$SQUEUE_STATES" || printf "%s\\n" {rows} "5|COMPLETING|5|9" "6|FAILED|5|9"')
-    orphans = start_orphans(stage, *range(1, 9))
+    orphans, now = start_orphans(stage, *range(1, 9)), int(time.time())
+    rows = f'"1|RUNNING|5|N/A" "2|SUSPENDED|5|N/A" "3|PENDING|N/A|N/A" "4|COMPLETING|5|{now + 1000}"'
+    squeue(
+        f'test -n "$SQUEUE_STATES" || printf "%s\\n" {rows} "5|COMPLETING|5|{now}" "6|FAILED|5|{now}"',
+        kill_wait=0,
+    )
     env = {"SLURM_JOB_ID": "8", "SQUEUE_STATES": "FAILED"}
     for words in ([], [stage.token]):
         assert pids(stage.sweep("-n", *words, env=env)["selected"]) == set(orphans[4:7])
@@ -273,7 +277,7 @@ def test_doubt_about_a_job_spares_it_and_is_reported(stage, squeue, script):
         and "cannot tell whether Slurm job 1" in result.stderr
         and "--exclusive takes it" in result.stderr
     )
-    assert living([*orphans, outside]) == orphans and stage.events("squeue") == ["asked"]
+    assert living([*orphans, outside]) == orphans and len(stage.events("squeue")) == 1
 
 
 def test_a_node_with_no_suspect_never_asks_the_controller(stage, squeue):
@@ -314,7 +318,7 @@ def test_a_job_is_read_from_the_cgroup(stage, squeue, name):
 
 def test_the_orphaned_subshell_of_an_ended_jobs_script_is_taken(stage, squeue):
     squeue("true")
-    stage.start(programs.batch_script_with_an_orphan, env={"SLURM_JOB_ID": "3"})
+    stage.start(programs.batch_script_with_an_orphan, env=of_step(3))
     loop, script = stage.pids("loop script")
     assert pids(stage.sweep("--job", 3)["selected"]) == {loop} and alive(script)
 
@@ -350,6 +354,8 @@ def test_real_tmux_keeps_its_other_windows(stage):
         "--preset vllm --exclude=--port TOKEN",
         "--exclude TOKENa TOKENb --grace 5 TOKEN",
         "--preset vllm torch",
+        "--exclude other TOKEN",
+        "--user root TOKEN",
         "--path /tmp/TOKEN-* /tmp/TOKEN2-*",
         "TOKEN --grace 10 s",
         "TOKEN --older-than 2 hours",
@@ -366,7 +372,7 @@ def test_a_second_value_of_an_option_is_no_pattern(stage, words):
     "words",
     [
         "--preset vllm TOKEN",
-        "--exclude other TOKEN",
+        "TOKEN --exclude other",
         "--grace 1 TOKEN",
         "--preset ray --exclude other -- TOKEN",
     ],
