@@ -85,6 +85,23 @@ def sweep_whose_last_step_fails(token):
     main()
 
 
+def sweep_without_slurms_commands(*words):
+    from reaper._base import slurm
+    from reaper._cli import main
+
+    slurm.find_commands = lambda: None
+    sys.argv[1:] = ["sweep", *words]
+    main()
+
+
+def sweep_beside_a_mount(source, *words):
+    """Unlike mount(8), the system call asks nothing of `source`."""
+    assert kit.libc.mount(b"none", b"/dev/shm", b"tmpfs", 0, None) == 0
+    os.mkdir("/dev/shm/image")
+    assert kit.libc.mount(source.encode(), b"/dev/shm/image", None, 4096, None) == 0  # MS_BIND
+    os.execv(sys.executable, [sys.executable, "-m", "reaper", "sweep", *words])
+
+
 def listen(name, address, port):
     """Shares the socket with a daemon, as a launcher does with its forked workers."""
     family = socket.AF_INET6 if ":" in address else socket.AF_INET

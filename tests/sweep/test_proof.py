@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import for_paths
 import for_proof as programs
 import psutil
 import pytest
+from reaper._base import slurm
 from stage import AS_NOBODY, NOBODY, alive, living, needs_root, pids, reasons, until
 from sweeps import of_step
 
@@ -98,6 +100,25 @@ def test_in_a_job_a_preset_spares_what_another_live_job_may_have_started_over_ss
 
     assert selected(5) == set()
     assert selected(5, "--exclusive") == selected(int(time.time()) + 60) == {rank}
+
+
+def test_so_it_does_where_the_job_has_no_squeue_as_in_a_container(stage):
+    stage.start(programs.leave_a_server, "rank")
+    rank = stage.pid("rank")
+    result = stage.run(programs.sweep_without_slurms_commands, "-n", "--preset", "vllm", env=of_step(8))
+    assert "procs=0" in result.stdout and f"spared {rank} " in result.stderr
+    assert "there is no squeue" in result.stderr
+
+
+def test_a_folder_of_the_path_that_hangs_is_passed_over(monkeypatch):
+    released = threading.Event()
+    monkeypatch.setenv("PATH", "/hung:/sound")
+    monkeypatch.setattr(slurm, "ANSWER_TIME", 1)
+    monkeypatch.setattr(os, "access", lambda path, _: not path.startswith("/hung") or released.wait())
+    try:
+        assert slurm.find_commands() == "/sound"
+    finally:
+        released.set()
 
 
 def test_a_worker_under_a_live_wrapper_is_no_leftover(stage):

@@ -10,7 +10,7 @@ import common
 import for_processes
 import for_proof as programs
 import pytest
-from stage import AS_NOBODY, NOBODY, REAPER, alive, living, needs_root, pids, reasons
+from stage import AS_NOBODY, NOBODY, REAPER, alive, living, needs_fuse, needs_root, pids, reasons
 from sweeps import audit_lines, of_step
 
 USER = pwd.getpwuid(os.geteuid()).pw_name
@@ -177,6 +177,12 @@ class TestWholeUser:
         squeue(script)
         assert "unjudged=1" in self.refusal()
 
+    def test_so_does_a_job_on_another_node_that_this_host_serves_as(self, stage, squeue):
+        squeue("""case "$*" in *n1,n2*) echo '8|RUNNING|5|N/A'; esac""")
+        stage.start(common.named, "slurmd", "-N", "n2", env={"COMM": "slurmd"})
+        stage.pid("slurmd")
+        assert "job 8 is running here" in self.refusal()
+
     def test_so_does_a_node_that_runs_no_jobs(self, squeue):
         squeue("true")
         assert "not one of Slurm's compute nodes" in self.refusal(env={})
@@ -189,6 +195,16 @@ class TestWholeUser:
         squeue("true")
         settings(f"exempt_users = [{users}]")
         assert why in self.refusal()
+
+
+@needs_root
+@needs_fuse
+def test_whole_user_does_not_wait_for_a_hung_mount_among_the_files(stage, squeue):
+    squeue("true")
+    _, hung = stage.wedge(0, "none", "--hang")
+    words = ["--whole-user", "--user", str(NOBODY)]
+    said = stage.check(programs.sweep_beside_a_mount, hung, *words, under=["unshare", "-m"], env=of_step(7))
+    assert said.endswith("reaped=0 removed=0\n")
 
 
 def test_whole_user_never_takes_root(stage, squeue):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from .deadline import Deadline, map_with_deadline
 from .helpers import run
 
 ANSWER_TIME = 3.0
@@ -12,9 +13,12 @@ _PASSED_ON = ("LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
 def find_commands() -> str | None:
-    """The folder of Slurm's commands, if this node has them."""
+    """The folder of Slurm's commands, if this node has them. One that hangs is passed over."""
     folders = (*filter(os.path.isabs, os.get_exec_path()), *_USUAL_FOLDERS)
-    return next((folder for folder in folders if os.access(f"{folder}/squeue", os.X_OK)), None)
+    found = map_with_deadline(
+        "PATH", folders, lambda folder: os.access(f"{folder}/squeue", os.X_OK), Deadline(ANSWER_TIME)
+    )
+    return next((folder for at, folder in enumerate(folders) if found.get(at)), None)
 
 
 def ask(folder: str | None, program: str, *arguments: str, seconds: float = ANSWER_TIME) -> list[str]:

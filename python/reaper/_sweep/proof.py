@@ -107,9 +107,9 @@ class Proof:
 
     def why_maybe_of_live_job(self, process: Process, *, counting_own: bool) -> Reason | None:
         """For a process that shows no job: None if its user has no live job here that is older than it."""
-        if not self._controller.folder or not self._controller.node_names:
-            return None
         origins = self._origins
+        if not (origins.in_slurm or self._controller.folder) or not self._controller.node_names:
+            return None
         try:
             for job in self._controller.jobs_here(process.uid):
                 own = job.id == origins.own_job

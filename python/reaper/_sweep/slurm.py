@@ -110,11 +110,11 @@ class Controller:
 
     @cached_property
     def node_names(self) -> set[str]:
-        """What Slurm calls this node. It is empty on one that runs no jobs, such as a login node."""
-        if name := os.environ.get("SLURMD_NODENAME"):
-            return {name}
-        daemons = [it for it in _native.scan([_native.Patterns(["^slurmd$"])]) if it.comm == "slurmd"]
+        """What Slurm calls this host, which may serve as several nodes. It is empty on one that runs no jobs."""
+        daemons = [it for it in _native.scan([_native.Patterns(["^slurmd$"])], 0) if it.comm == "slurmd"]
         named = {found[1] for it in daemons if (found := re.search(r" -N ?(\S+)", " ".join(it.cmdline)))}
+        if name := os.environ.get("SLURMD_NODENAME"):
+            named.add(name)
         if named or (not daemons and lookup(1)):  # Where /proc hides PID 1, it hides slurmd.
             return named
         try:

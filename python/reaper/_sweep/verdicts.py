@@ -196,7 +196,7 @@ class Verdicts:
 
         A refusal stands for the whole sweep, since a later look does not show what an earlier one has spared.
         """
-        if not self.whole_user_refusal and (processes or whole_user.has_files(self._request.uid or 0)):
+        if not self.whole_user_refusal and (processes or whole_user.may_have_files(self._request.uid or 0)):
             self.whole_user_refusal = whole_user.why_not(
                 self._request, processes, self._origins, self._controller
             )

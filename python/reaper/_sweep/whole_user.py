@@ -23,8 +23,11 @@ if TYPE_CHECKING:
 _USUAL_FIRST_UID = 1000
 
 
-def has_files(uid: int) -> bool:
-    """In /dev/shm."""
+def may_have_files(uid: int) -> bool:
+    """In /dev/shm. Where something is mounted there, which may hang, only a survey can tell."""
+    with open("/proc/self/mounts", "rb") as mounts:
+        if b" /dev/shm/" in mounts.read():
+            return True
     with os.scandir("/dev/shm") as entries:
         for entry in entries:
             with suppress(OSError):
