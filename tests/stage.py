@@ -60,6 +60,16 @@ def next_pid_is(pid):
     Path("/proc/sys/kernel/ns_last_pid").write_text(str(pid - 1))
 
 
+def wedging_itself(mount):
+    """The command of a process, named "stuck", that wedges itself on the file system of `Stage.wedge`."""
+    return ["env", "COMM=stuck", sys.executable, str(PROGRAMS / "wedge.py"), str(mount), "0", "--join"]
+
+
+def is_wedged(pid):
+    """For a process of `wedging_itself`. Reading its command line would hang."""
+    return "(stuck) D " in Path(f"/proc/{pid}/stat").read_text()
+
+
 class Stage:
     def __init__(self, folder):
         self.folder = folder

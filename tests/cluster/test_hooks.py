@@ -1,10 +1,12 @@
-"""The shipped Prolog and Epilog."""
+"""The shipped Prolog, Epilog, health check and UnkillableStepProgram."""
 
 import re
+import shlex
 from pathlib import Path
 
 from cluster import engine, orphan, rank, serving, until_told
-from node import LOG, USERS, segment
+from node import LOG, SLURM, USERS, eventually, segment
+from stage import is_wedged, wedging_itself
 
 
 def test_they_drain_no_node_and_leave_live_jobs_and_their_files_alone(stage, node):
@@ -79,3 +81,28 @@ def test_ranks_started_over_ssh_and_their_files_go_with_the_users_last_job_and_a
         about_it = [line for line in lines if re.search(rf"\b{node.pid(name)}\b", line)]
         assert any("alice" in line and command in line for line in about_it)
         assert any(str(files[name]) in line for line in lines if "cluster.py" not in line)
+
+
+def test_the_health_check_logs_a_leftover_and_touches_nothing(stage, node):
+    path = segment()
+    node.do(node.login("bob", stage.program(orphan, engine.__name__, "engine", path)))
+    node.expect("engine")
+
+    node.configure(f"HealthCheckProgram={SLURM}/health-check\nHealthCheckInterval=10\n")
+    eventually(lambda: re.search(rf"take +{node.pid('engine')} .*launcher has died", LOG.read_text()))
+    assert node.gone() == set() and path.exists() and node.state() == "idle"
+
+
+def test_the_unkillable_step_program_says_what_is_stuck(stage, node):
+    node.configure(f"UnkillableStepProgram={SLURM}/unkillable\nUnkillableStepTimeout=10\n")
+    command = shlex.join(wedging_itself(stage.wedge(0)[1]))
+    job = node.submit("alice", ["srun", "sh", "-c", f"echo $$ >draft; mv draft stuck.pid; exec {command}"])
+    stuck = node.pid("stuck")
+    eventually(lambda: is_wedged(stuck))
+
+    node.do(["scancel", "--signal", "KILL", "--full", job])
+    line = rf"take +{stuck} .*in Slurm job {job}; in the kernel: state D"
+    try:
+        eventually(lambda: re.search(line, LOG.read_text()), 180)
+    finally:
+        stage.clear()  # Ends the file system, without which the node cannot be cleared.
