@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import common
+import for_paths
 import for_processes
 import for_proof as programs
 import pytest
@@ -89,6 +90,16 @@ def test_check_touches_nothing_and_fails_for_whatever_would_go(stage):
         result = stage.reaper("sweep", "--check", *words)
         assert result.returncode == 2 and result.stdout.startswith(line) and audit_lines(result.stderr) == []
     assert alive(pid) and path.exists()
+
+
+@needs_fuse
+def test_check_says_where_a_process_is_stuck_even_if_it_cannot_be_judged(stage):
+    (pid,), _ = stage.wedge(1, stage.token)
+    for words, verdict in (([], "selected"), (["--exclude", "other"], "unjudged")):
+        assert (
+            "in the kernel: state D"
+            in reasons(stage.sweep("--check", stage.token, *words, code=2)[verdict])[pid]
+        )
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
@@ -182,6 +193,12 @@ class TestWholeUser:
         stage.start(common.named, "slurmd", "-N", "n2", env={"COMM": "slurmd"})
         stage.pid("slurmd")
         assert "job 8 is running here" in self.refusal()
+
+    def test_a_refusal_stands_though_the_job_ends_while_provable_leftovers_go(self, stage, squeue):
+        squeue(f"test $(wc -l <{stage.folder}/squeue.events) != 1 || echo '8|RUNNING|5|N/A'")
+        stage.start([*AS_NOBODY, *stage.program(for_paths.leave_a_worker_that_holds)])
+        worker = stage.pid("a")
+        assert "job 8 is running here" in self.refusal() and not alive(worker)
 
     def test_so_does_a_node_that_runs_no_jobs(self, squeue):
         squeue("true")

@@ -121,7 +121,9 @@ class Clearing:
         from .._job.sparing import Doubt, Hint
 
         report = self._report
-        stuck = [it for it in verdicts.taken if it.state == "D"] if report.dry_run else []
+        # The ladder says it of those that it has abandoned.
+        untouched = {*verdicts.spared, *verdicts.taken}.difference(self._ended)
+        stuck = [it for it in untouched if it.state == "D"]
         where = {
             it: f"; in the kernel: {state_of(it, wchan)}"
             for it, wchan in zip(stuck, _native.contents(stuck, "wchan"), strict=True)
@@ -131,7 +133,7 @@ class Clearing:
         ]
         for process, reason in verdicts.spared.items():
             if process not in verdicts.taken:
-                report.spared.append(entry := self._entry(process, reason.text))
+                report.spared.append(entry := self._entry(process, reason.text + where.get(process, "")))
                 if isinstance(reason, Doubt | Hint):
                     (report.unjudged if isinstance(reason, Doubt) else report.hints).append(entry)
         if refusal := verdicts.whole_user_refusal:
