@@ -213,10 +213,8 @@ def test_a_sweep_follows_no_symlink_in_a_recorded_path(stage):
     kill_owner_and_guardian(stage)
     (stage.folder / "scratch").rmdir()
     (stage.folder / "scratch").symlink_to("real")
-    assert (
-        stage.sweep()["removed"] == [str(stage.folder / "scratch")]
-        and (stage.folder / "real" / "inner").exists()
-    )
+    assert stage.sweep()["removed"] == []
+    assert (stage.folder / "scratch").is_symlink() and (stage.folder / "real" / "inner").exists()
 
 
 def test_an_output_pipe_on_any_descriptor_is_drained(stage):

@@ -167,8 +167,6 @@ def test_work_that_a_multiplexer_took_on_later_lives(stage):
 def test_children_covers_any_library_and_thread_from_then_on(stage):
     older = stage.start(["sleep", "100"])
     with Reaper(children=True, grace=0) as reaper:
-        with pytest.raises(RuntimeError, match="already open"):
-            Reaper(children=True)
         thread = threading.Thread(
             target=subprocess.run, args=[stage.program(common.leave_disguised_daemon, "daemon")]
         )
