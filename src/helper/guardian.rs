@@ -6,6 +6,7 @@
 //! - `add NAME TEXT`: append to a record; `move NAME NEW`: rename one; `del NAME`: forget it, and its timer
 //! - `timer NAME MILLISECONDS [PID START]`: finish what that record stands for, unless this is said again
 //! - `hold FD INODE`: keep a job's output pipe from breaking if the owner dies; `drop INODE`: no longer
+//! - `echo TEXT`: say this back, after all earlier news
 //! - `bye`: there is nothing left to guard
 //!
 //! It tells the owner `expired NAME` if a timer runs out while its process lives, and `heard SIGNAL` (see
@@ -13,6 +14,7 @@
 //! not see them.
 
 use crate::stat::Stat;
+use crate::sys::{POLLIN, POLLOUT};
 use crate::witness::Witness;
 use crate::{number, sys};
 use std::collections::{HashMap, VecDeque};
@@ -103,10 +105,12 @@ impl Guardian {
                 self.news.pop_front();
             }
             let to_timer = self.next_timer.map(|due| due.saturating_duration_since(Instant::now()));
-            let polling = (pidfd < 0 || !self.news.is_empty()).then_some(POLL);
-            let timeout = to_timer.into_iter().chain(polling).min();
-            let [has_order, has_signal, _] =
-                sys::wait_readable([socket_fd, self.witness.fd(), pidfd], timeout);
+            let timeout = to_timer.into_iter().chain((pidfd < 0).then_some(POLL)).min();
+            let backlog = if self.news.is_empty() { -1 } else { socket_fd };
+            let [has_order, has_signal, ..] = sys::wait(
+                [(socket_fd, POLLIN), (self.witness.fd(), POLLIN), (pidfd, POLLIN), (backlog, POLLOUT)],
+                timeout,
+            );
             if has_signal {
                 self.news.extend(self.witness.listen().iter().map(|signal| format!("heard {signal}")));
             }
@@ -154,6 +158,7 @@ impl Guardian {
                 }
             }
             ["drop", inode] => drop(self.pipes.remove(&inode.parse().ok()?)),
+            ["echo", _] => self.news.push_back(order.into()),
             _ => {}
         }
         Some(())

@@ -13,7 +13,8 @@ const RLIMIT_LOCKS: c_int = 10;
 const F_SETFD: c_int = 2;
 const FD_CLOEXEC: c_int = 1;
 const SYS_PIDFD_OPEN: c_long = 434;
-const POLLIN: c_short = 1;
+pub const POLLIN: c_short = 1;
+pub const POLLOUT: c_short = 4;
 pub const SIG_DFL: usize = 0;
 pub const SIG_IGN: usize = 1;
 pub const O_NONBLOCK: c_int = 0o4000;
@@ -102,15 +103,15 @@ pub fn close_on_exec(fd: RawFd) {
     unsafe { c::fcntl(fd, F_SETFD, FD_CLOEXEC) };
 }
 
-/// A negative number where there are no pidfds, which `wait_readable` passes over.
+/// A negative number where there are no pidfds, which `wait` passes over.
 pub fn pidfd_open(pid: u32) -> RawFd {
     // SAFETY: takes plain numbers.
     unsafe { c::syscall(SYS_PIDFD_OPEN, pid as c_long, 0 as c_long) as RawFd }
 }
 
-/// Waits until one of the descriptors can be read, and says which can.
-pub fn wait_readable<const N: usize>(fds: [RawFd; N], timeout: Option<Duration>) -> [bool; N] {
-    let mut fds = fds.map(|fd| PollFd(fd, POLLIN, 0));
+/// Waits until one of the descriptors is ready for its event, and says which are.
+pub fn wait<const N: usize>(fds: [(RawFd, c_short); N], timeout: Option<Duration>) -> [bool; N] {
+    let mut fds = fds.map(|(fd, event)| PollFd(fd, event, 0));
     let milliseconds =
         timeout.map_or(-1, |timeout| (timeout.as_millis() + 1).min(c_int::MAX as u128) as c_int);
     // SAFETY: the array holds the entries that the count says.

@@ -13,7 +13,7 @@ from time import sleep
 from .._base import helpers
 from .._base.deadline import Deadline, is_readable
 from .._base.log import warn
-from .._base.process import caller, recall, resolve
+from .._base.process import caller, recall, refreshed, resolve
 from .._job.programs import GUARDIAN
 from .._native import Process, identity_of, send, wait_for
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .._base.process import Identity
 
 _START_TIME = 10.0
+_ANSWER_TIME = 2
 _RECENT = 2.0
 _PIECE = 60_000
 """Of a record's text, in one packet."""
@@ -67,7 +68,7 @@ class _Link:
         try:
             with theirs:
                 ours.setblocking(True)
-                ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 2, 0))
+                ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", _ANSWER_TIME, 0))
                 launcher = subprocess.Popen(
                     [GUARDIAN, "guard", *map(str, identity_of(caller()))],
                     executable=helpers.HELPER,
@@ -122,6 +123,9 @@ class _Link:
 
         send(self.process, signal.SIGKILL)
 
+    def is_stopped(self) -> bool:
+        return refreshed(self.process).state == "T"
+
     def collect(self) -> None:
         """Waits for its exit. An owner that is a subreaper or PID 1 has adopted it, and so must collect it."""
         if (
@@ -143,7 +147,8 @@ class Guardian:
     """Keeps all that the guardian has been told, so that it can tell a successor."""
 
     def __init__(self) -> None:
-        self._lock = RLock()
+        self.lock = RLock()
+        """Also for all of the records. With two locks, a signal handler's shutdown could take them out of order."""
         self._link: _Link | None = None
         self._mark: int | None = None
         self._wards: dict[str, Callable[[Process], None]] = {}
@@ -152,6 +157,7 @@ class Guardian:
         self._timers: dict[str, Timer] = {}
         self._pipes: dict[int, int] = {}
         self._heard: dict[int, Deadline] = {}
+        self._echoes_asked = self._echoes_heard = 0
 
     @property
     def is_running(self) -> bool:
@@ -159,7 +165,7 @@ class Guardian:
 
     def enlist(self, ward: str, tell: Callable[[Process], None], mark: int | None) -> None:
         """Starts the guardian, carrying `mark`, if there is none."""
-        with self._lock:
+        with self.lock:
             self._wards[ward] = tell
             self._mark = mark
             if self._link:
@@ -168,13 +174,13 @@ class Guardian:
                 self._start()
 
     def dismiss(self, ward: str) -> None:
-        with self._lock:
+        with self.lock:
             self._wards.pop(ward, None)
             if self._wards or not (link := self._link):
                 return
             self._link = None
             self._pipes.clear()
-            if not link.send(b"bye"):
+            if link.is_stopped() or not link.send(b"bye"):
                 link.kill()
         link.collect()
         if link.watcher:
@@ -184,28 +190,42 @@ class Guardian:
 
     def add(self, name: str, text: bytes) -> None:
         """Appends to the guardian's copy of a record."""
-        with self._lock:
+        with self.lock:
             self._records.setdefault(name, bytearray()).extend(text)
             self._send(*_pieces(name, text))
 
     def replace(self, name: str, text: bytes) -> None:
-        with self._lock:
+        with self.lock:
             self._records[name] = bytearray(text)
             self._send(*_pieces("draft", text), f"move draft {name}".encode())
 
     def delete(self, name: str) -> None:
         """Forgets a record, and its timer."""
-        with self._lock:
-            if name in self._timers:
-                self.listen()
-                del self._timers[name]
+        with self.lock:
+            self.has_expired(self._timers.get(name))  # The last chance to learn it.
+            self._timers.pop(name, None)
             if self._records.pop(name, None) is not None:
                 self._send(f"del {name}".encode())
 
     def set_timer(self, name: str, timer: Timer) -> None:
-        with self._lock:
+        with self.lock:
             self._timers[name] = timer
             self._send(timer.order(name).encode())
+
+    def has_expired(self, timer: Timer | None) -> bool:
+        """The news of it may still be on its way: after the owner was frozen, there is a backlog."""
+        if timer and not timer.expired and not timer.deadline.left:
+            self._catch_up()
+        return bool(timer and timer.expired)
+
+    def _catch_up(self) -> None:
+        with self.lock:
+            self._echoes_asked = echo = self._echoes_asked + 1
+            link, deadline = self._link, Deadline(_ANSWER_TIME)
+            self._send(b"echo %d" % echo)
+            while link and link is self._link and self.listen() and self._echoes_heard < echo:
+                if not is_readable(link.descriptor, deadline.left):
+                    self._replace(link)
 
     def hold(self, stream: IO[Any]) -> None:
         """Keeps a job's output pipe open after the owner's death, unless the owner has closed it."""
@@ -218,29 +238,31 @@ class Guardian:
         def close() -> None:
             del raw.close
             raw.close()
-            with self._lock:
+            with self.lock:
                 if self._pipes.pop(inode, None) is not None:
                     self._send(f"drop {inode}".encode())
 
         raw.close = close
-        with self._lock:
+        with self.lock:
             self._pipes[inode] = raw.fileno()
             self._send(f"hold {raw.fileno()} {inode}".encode())
 
     def has_heard(self, signal: int) -> bool:
         """Whether the owner's whole job has just been sent this signal, as by systemd. Asking forgets it."""
-        with self._lock:
+        with self.lock:
             self.listen()
             return bool(self._heard.pop(signal, Deadline(0)).left)
 
     def listen(self) -> bool:
         """Takes in the guardian's news, and says whether it can still be reached."""
-        with self._lock:
+        with self.lock:
             news: bytes | None = b""
             while self._link and (news := self._link.receive()):
                 kind, _, subject = news.decode().partition(" ")
                 if kind == "heard":
                     self._heard[int(subject)] = Deadline(_RECENT)
+                elif kind == "echo":
+                    self._echoes_heard = int(subject)
                 elif subject in self._timers:
                     self._timers[subject].expired = True
             return news is None
@@ -284,12 +306,13 @@ class Guardian:
             warn("cannot start a thread: if the guardian dies, it will not be replaced")
 
     def _watch(self, link: _Link) -> None:
-        """Sleeps until the guardian has news or exits, and replaces one that was not dismissed."""
-        while self._link is link and (not is_readable(link.descriptor, 1) or self.listen()):
-            pass
+        """Sleeps until the guardian has news or exits, and replaces one that has died or been stopped."""
+        while self._link is link and self.listen():
+            if not is_readable(link.descriptor, 1) and link.is_stopped():
+                break
         if self._link is link:
             sleep(0.05)  # Whatever killed it may be on its way to the owner, or may do it again.
-            with self._lock:
+            with self.lock:
                 if self._link is link:
                     self._replace(link)
         link.close()

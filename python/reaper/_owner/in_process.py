@@ -53,10 +53,7 @@ class InProcessWork(Companion):
         return (self._names and self._names.get(member.pid)) or member.comm
 
     def was_timed_out(self, member: Member) -> bool:
-        timers = [timer for timer in (self._idle_timer, self._timers.get(member.mark)) if timer]
-        if any(not timer.expired and not timer.deadline.left for timer in timers):
-            guardian.listen()
-        return any(timer.expired for timer in timers)
+        return any(map(guardian.has_expired, (self._idle_timer, self._timers.get(member.mark))))
 
     def cancel(self, deadline: Deadline, *, all_must_end: bool) -> None:
         """Waits for the callbacks and for the work that they asked to stop; with `all_must_end`, for all."""

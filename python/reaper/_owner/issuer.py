@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from _thread import RLock
 
 from .._base.log import warn
 from .._base.paths import identify_all
@@ -60,7 +59,6 @@ class MarkIssuer:
         """With what the record of each says."""
         self._name = records.reaper_name(self.record.id)
         self._guard = guard
-        self._lock = RLock()
         self._files: dict[str, str] = {}
         self._unseen: list[str] = []
         """The latest paths that did not exist when they were given."""
@@ -89,9 +87,10 @@ class MarkIssuer:
             fields |= {"spawned": True, "multiplexers": [os.fsdecode(value) for value in values if value]}
         self.marks[mark] = fields
         marks.in_memory[mark] = MarkRecord(mark, self.record.uid, fields)
-        if self._files.get(self._name) and not os.path.exists(self._files[self._name]):
-            self._restore_files()
-        self._write(records.mark_name(mark), fields)
+        with guardian.lock:
+            if self._files.get(self._name) and not os.path.exists(self._files[self._name]):
+                self._restore_files()
+            self._write(records.mark_name(mark), fields)
         self.look_for_paths()
         return mark
 
@@ -125,7 +124,7 @@ class MarkIssuer:
     def protect(self, processes: Iterable[Process], patterns: Sequence[str] = ()) -> None:
         identities = list(map(identity_of, processes))
         if identities or patterns:
-            with self._lock:
+            with guardian.lock:
                 self.record.protected += identities
                 self.record.patterns += patterns
                 self._grow({"protected": identities, "patterns": list(patterns)})
@@ -140,7 +139,7 @@ class MarkIssuer:
         self._write(self._name, {"forkserver": self.record.forkserver})
 
     def add_path(self, path: str, identity: PathIdentity | None) -> None:
-        with self._lock:
+        with guardian.lock:
             if path not in self.record.paths or self.record.paths[path] != identity:
                 self.record.paths[path] = identity
                 self._grow({"paths": [path], "identities": [[path, *identity]] if identity else []})
@@ -205,9 +204,10 @@ class MarkIssuer:
 
     def _write(self, name: str, fields: Fields) -> None:
         text = records.line(fields)
-        if self._guard:
-            guardian.add(name, text)
-        self._write_file(name, text)
+        with guardian.lock:
+            if self._guard:
+                guardian.add(name, text)
+            self._write_file(name, text)
 
     def _write_file(self, name: str, text: bytes, *, replace: bool = False) -> None:
         try:
@@ -223,9 +223,10 @@ class MarkIssuer:
                 self._warn_once(f"cannot keep a record ({error}): no sweep could finish this Reaper's work")
 
     def _delete(self, name: str) -> None:
-        guardian.delete(name)
-        if self._files.pop(name, None):
-            records.delete([name], self.record.uid)
+        with guardian.lock:
+            guardian.delete(name)
+            if self._files.pop(name, None):
+                records.delete([name], self.record.uid)
 
     def _warn_once(self, message: str) -> None:
         if not self._warned:

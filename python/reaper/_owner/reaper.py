@@ -131,9 +131,7 @@ class Reaper:
         """Whether a spawned command was still running when its `timeout` ran out."""
         if not hasattr(process, "returncode"):
             raise TypeError(f"timed_out takes what spawn or aspawn returned, not {process!r}")
-        guardian.listen()
-        timer: Timer | None = getattr(process, "_reaper_timer", None)
-        return timer is not None and timer.expired
+        return guardian.has_expired(getattr(process, "_reaper_timer", None))
 
     def track(
         self,
@@ -325,6 +323,9 @@ class Reaper:
 
     def _set_idle_timer(self, more: float) -> None:
         if self._idle_timeout is not None and self._issuer:
+            if guardian.has_expired(self._idle_timer):  # Its ladder may still be at work on these.
+                for each in self._registry.all():
+                    each.timer = self._idle_timer
             self._idle_timer = Timer(self._idle_timeout + more)
             self._issuer.set_timer(None, self._idle_timer)
 
