@@ -67,9 +67,9 @@ class ReaperRecord:
         Patterns(self.patterns)
         self.paths: dict[str, PathIdentity | None] = dict.fromkeys(_texts(fields["paths"]))
         """Those to remove, each with its identity if it has been seen to exist."""
-        for path, device, inode, generation in fields["identities"]:
+        for path, *numbers in fields["identities"]:  # A path alone was given again when it had gone.
             if path in self.paths:
-                self.paths[path] = (device, inode, generation)
+                self.paths[path] = (numbers[0], numbers[1], numbers[2]) if numbers else None
         self.closing = fields.get("closing") is True
         """It has come to the removal of its paths, and no longer keeps others from removing them."""
         self.marks: list[MarkRecord] = []
@@ -77,7 +77,7 @@ class ReaperRecord:
         """The latest time at which its files show the owner alive."""
 
 
-UNSOUND = (ValueError, TypeError, AttributeError, KeyError, OverflowError, RecursionError)
+UNSOUND = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
 
 
 def _identity(value: Any) -> Identity:

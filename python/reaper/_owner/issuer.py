@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _FEWEST_TO_COMPACT = 256
 _MOST_UNSEEN = 16
+"""How many paths are looked for again, the latest that were not found."""
 
 
 def mark_outside(mark: int | None, is_inside: Callable[[MarkRecord], bool]) -> int | None:
@@ -61,7 +62,7 @@ class MarkIssuer:
         self._guard = guard
         self._files: dict[str, str] = {}
         self._unseen: list[str] = []
-        """The latest paths that did not exist when they were given."""
+        """The paths to look for at the next spawn: they did not exist when they were given."""
         self._lines_to_compaction = _FEWEST_TO_COMPACT
         self._warned = False
 
@@ -135,26 +136,32 @@ class MarkIssuer:
         With children=True the forkserver is marked so that its future workers inherit the mark.
         Stopping it would break the pools that were open before this Reaper.
         """
-        self.record.forkserver = identity_of(process)
-        self._write(self._name, {"forkserver": self.record.forkserver})
+        self._set(forkserver=identity_of(process))
 
     def add_path(self, path: str, identity: PathIdentity | None) -> None:
         with guardian.lock:
             if path not in self.record.paths or self.record.paths[path] != identity:
+                is_news = identity != self.record.paths.get(path)
                 self.record.paths[path] = identity
-                self._grow({"paths": [path], "identities": [[path, *identity]] if identity else []})
+                self._grow({"paths": [path], "identities": [[path, *(identity or ())]] if is_news else []})
             if not identity:
-                self._unseen = [*self._unseen[1 - _MOST_UNSEEN :], path]
+                self._unseen.append(path)
 
     def look_for_paths(self) -> None:
         """Records the identities of paths that have come to exist since they were given."""
-        unseen, self._unseen = self._unseen, []
-        for path, found in identify_all(unseen, 0).items() if unseen else ():
-            self.add_path(path, found[0] if found else None)
+        with guardian.lock:
+            unseen, self._unseen = self._unseen, []
+        found = identify_all(unseen, 0) if unseen else {}
+        with guardian.lock:
+            unknown = {path: seen for path, seen in found.items() if self.record.paths.get(path, ()) is None}
+            self._unseen[:0] = [path for path, seen in unknown.items() if not seen][-_MOST_UNSEEN:]
+            for path, seen in unknown.items():
+                if seen:
+                    self.add_path(path, seen[0])
 
     def remove_paths(self, report: Report) -> None:
         if self.record.paths:
-            self._write(self._name, {"closing": True})
+            self._set(closing=True)
             claimed = scratch.claimed_paths(self.record.uid, [self.record.id])
             scratch.remove_own(self.record, float("inf"), claimed, report)
 
@@ -165,14 +172,17 @@ class MarkIssuer:
                 self.retire(mark)
             self._delete(self._name)
         else:
-            self._write(self._name, {"guardian": None, "closing": True})
+            self._set(guardian=None, closing=True)
             for name in (self._name, *map(records.mark_name, list(self.marks))):
                 guardian.delete(name)
         guardian.dismiss(self.record.id)
 
     def _note_guardian(self, process: Process) -> None:
-        self.record.guardian = identity_of(process)
-        self._write(self._name, {"guardian": self.record.guardian})
+        self._set(guardian=identity_of(process))
+
+    def _set(self, **fields: object) -> None:
+        vars(self.record).update(fields)
+        self._write(self._name, fields)
 
     def _grow(self, fields: Fields) -> None:
         """Now and then it drops the paths and the processes that have gone, so that the record stays small."""
@@ -191,7 +201,7 @@ class MarkIssuer:
 
     def _whole_record(self) -> bytes:
         record, paths = self.record, dict(self.record.paths)
-        state = {name: getattr(record, name) for name in ("guardian", "forkserver", "protected", "patterns")}
+        state = {name: getattr(record, name) for name in ("guardian", "forkserver", "closing", "protected", "patterns")}
         identities = [[path, *identity] for path, identity in paths.items() if identity]
         return records.line(self._head | state | {"paths": list(paths), "identities": identities})
 

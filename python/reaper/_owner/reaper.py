@@ -101,8 +101,8 @@ class Reaper:
         self._issuer: MarkIssuer | None = None
         self._children: AllChildren | None = None
         self._callbacks: list[Callable[[], object]] = []
-        self._arriving: dict[Tracked, int] = {}
-        """What is on its way into the registry, each with the thread that brings it."""
+        self._arriving: dict[object, int] = {}
+        """What is on its way into the registry or the record, each with the thread that brings it."""
         self._idle_timer: Timer | None = None
         self._closed = False
         self._ladder: Ladder | None = None
@@ -168,9 +168,15 @@ class Reaper:
 
     def remove_after(self, path: PathLike) -> PathLike:
         """Has a file or folder deleted at shutdown, provided that nothing has survived. Returns `path`."""
-        self._require_open()
         checked, identity = checked_path(path)
-        self._open_issuer().add_path(checked, identity)
+        self._leave_parents_state()
+        attempt = object()
+        try:
+            self._arriving[attempt] = get_ident()  # First, so that a shutdown sees this or is seen.
+            self._require_open()
+            self._open_issuer().add_path(checked, identity)
+        finally:
+            self._arriving.pop(attempt, None)
         return path
 
     def protect(self, *targets: Iterable[Target | str] | Target | str) -> None:
