@@ -15,7 +15,7 @@ from .._job.job import Job
 from .._native import Process, children_of, mark_of, set_mark
 from .issuer import MarkIssuer, relabel
 from .tracked import Tracked
-from .wrap import wrap
+from .wrap import is_from_pools, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -98,7 +98,9 @@ class AllChildren(Tracked):
         return [each for each in _started_by_libraries() if not any(each is old for old in self._older)]
 
     def ignore(self, target: object) -> None:
-        self._older.append(target)
+        if is_from_pools(target):
+            with _lock:
+                self._older = [each for each in (*self._older, target) if not wrap(each).spent()]
 
     def pools(self) -> list[Tracked]:
         """The pools to halt. An older one works on, and so is handed back the workers that it has started since."""

@@ -40,6 +40,9 @@ async def aspawn_marked(args: Any, mark: int, options: dict[str, Any]) -> asynci
     """As `asyncio.create_subprocess_exec(*args, **options)`."""
     import asyncio
 
+    if not options.get("close_fds", True):
+        # The helper's descriptors stay open across an await, and the next command would inherit them.
+        options["preexec_fn"] = options.get("preexec_fn") or (lambda: None)
     with _Launch(args, mark, options) as launch:
         process = await asyncio.create_subprocess_exec(*launch.command, **options)
     if launch.error:

@@ -13,6 +13,10 @@ _FROM_POOLS = (
 )
 
 
+def is_from_pools(target: object) -> bool:
+    return any(is_a(target, module, name) for module, name in _FROM_POOLS)
+
+
 def wrap(target: object) -> Tracked:
     if is_a(target, "concurrent.futures._base", "Future"):
         return TrackedFuture(target)
@@ -20,7 +24,7 @@ def wrap(target: object) -> Tracked:
         return TrackedTask(target)
     if is_a(target, "threading", "Thread"):
         return TrackedThread(target)
-    if any(is_a(target, module, name) for module, name in _FROM_POOLS):
+    if is_from_pools(target):
         from .pools import wrap_pool
 
         return wrap_pool(target)
