@@ -180,8 +180,9 @@ class Guardian:
                 return
             self._link = None
             self._pipes.clear()
-            if link.is_stopped() or not link.send(b"bye"):
-                link.kill()
+            was_told = link.send(b"bye")
+        if not (was_told and wait_for(link.process, 1)):  # It may have been stopped.
+            link.kill()
         link.collect()
         if link.watcher:
             link.watcher.join(1)

@@ -201,7 +201,10 @@ class MarkIssuer:
 
     def _whole_record(self) -> bytes:
         record, paths = self.record, dict(self.record.paths)
-        state = {name: getattr(record, name) for name in ("guardian", "forkserver", "closing", "protected", "patterns")}
+        state = {
+            name: getattr(record, name)
+            for name in ("guardian", "forkserver", "closing", "protected", "patterns")
+        }
         identities = [[path, *identity] for path, identity in paths.items() if identity]
         return records.line(self._head | state | {"paths": list(paths), "identities": identities})
 
