@@ -29,6 +29,16 @@ def _do_nothing() -> None:
     pass
 
 
+def _copy(collection: Any) -> list[Any]:
+    """Of a weak collection, which another thread may be adding to."""
+    for _ in range(100):
+        try:
+            return list(collection)
+        except RuntimeError:
+            pass
+    return list(collection)
+
+
 def _alive(workers: Any) -> list[Process]:
     return list(filter(None, map(resolve, list(workers))))
 
@@ -52,10 +62,11 @@ class _ThreadExecutor(Tracked):
         return thread_cause(blocks_exit=True)
 
 
-def _mark_then(mark: int, initializer: Callable[..., object] | None, arguments: tuple[object, ...]) -> None:
+def _mark_then(
+    mark: int, function: Callable[..., object] | None, arguments: tuple[object, ...], /, **keywords: object
+) -> object:
     set_mark(caller(), mark)
-    if initializer:
-        initializer(*arguments)
+    return function(*arguments, **keywords) if function else None
 
 
 class TrackedMultiprocess(TrackedProcess):
@@ -222,9 +233,8 @@ class _DaskCluster(Tracked):
     halts = True
 
     def _nannies(self) -> list[Any]:
-        return [
-            each for each in list(self.target.workers.values()) if is_a(each, "distributed.nanny", "Nanny")
-        ]
+        """Also those that are still starting, which `workers` does not list."""
+        return [each for each in _copy(self.target._created) if is_a(each, "distributed.nanny", "Nanny")]
 
     def roots(self) -> list[Process]:
         # From the nanny to its multiprocessing.Process, through wrappers that come and go.
@@ -232,7 +242,15 @@ class _DaskCluster(Tracked):
         return _alive(each._process for each in wrappers if each)
 
     def take_marks(self, issuer: Callable[[], MarkIssuer]) -> None:
-        self.mark = issuer().adopt(self.roots())
+        """A worker process that starts later marks itself, as it makes its Worker."""
+        self.mark = mark = issuer().adopt(self.roots())
+        for process in filter(None, [nanny.process for nanny in self._nannies()]):
+            process.Worker = partial(_mark_then, mark, process.Worker, ())
+        spec = self.target.new_spec or {}
+        if spec.get("cls") is sys.modules["distributed"].Nanny:
+            options = spec.setdefault("options", {})
+            worker = options.get("worker_class") or sys.modules["distributed"].Worker
+            options["worker_class"] = partial(_mark_then, mark, worker, ())
 
     def spent(self) -> bool:
         return self.target.status.name == "closed" and not self.active()
@@ -271,7 +289,7 @@ def started_by_libraries() -> list[Any]:
 
     def collection(module: str, name: str) -> list[Any]:
         found = getattr(sys.modules.get(module), name, ())
-        return list(found.values() if name == "_finalizer_registry" and found else found)
+        return _copy(found.values() if name == "_finalizer_registry" and found else found)
 
     finalizers = collection("multiprocessing.util", "_finalizer_registry")
     owners = [each._weakref() for each in finalizers if getattr(each, "_weakref", None)]
@@ -283,7 +301,6 @@ def started_by_libraries() -> list[Any]:
         for each in collection(module, "_threads_wakeups")
     ]
     pools += filter(None, [manager.executor_reference() for manager in managers])
-    pools += getattr(
-        getattr(sys.modules.get("distributed.deploy.spec"), "SpecCluster", None), "_instances", ()
-    )
+    clusters = getattr(sys.modules.get("distributed.deploy.spec"), "SpecCluster", None)
+    pools += _copy(getattr(clusters, "_instances", ()))
     return collection("multiprocessing.process", "_children") + pools
