@@ -1,0 +1,192 @@
+"""The programs of owner/test_trials.py, test_owner_hazards.py and test_thread_races.py."""
+
+import os
+import signal
+import sys
+import time
+
+import common
+import kit
+from kit import STAGE, child, event, idle, keep, ready, wait_for
+
+
+def hears(name, *signals):
+    """Notes each of these signals, and exits a little after the first."""
+
+    def handler(number, _):
+        event(name, signal.Signals(number).name)
+        time.sleep(0.2)
+        os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    for each in signals:
+        signal.signal(signal.Signals[each], handler)
+    idle(name)
+
+
+def own_until_interrupted(way, *command):
+    import asyncio
+
+    import reaper
+
+    async def main():
+        async with reaper.Reaper() as owner:
+            keep(await owner.aspawn(command, stdout=asyncio.subprocess.PIPE))
+            ready("owner")
+            await asyncio.sleep(100)
+
+    if way == "asyncio":
+        asyncio.run(main())
+    elif way == "with":
+        with reaper.Reaper() as owner:
+            owner.spawn(command)
+            idle("owner")
+    else:
+        keep(reaper.Reaper()).spawn(command)
+        idle("owner")
+
+
+def freeze_with_time_limits(count):
+    """Stops itself, and checks what it is told when it wakes."""
+    import reaper
+
+    with reaper.Reaper() as owner:
+        due = time.monotonic() + 0.5 + int(count) / 200
+        jobs = [
+            owner.spawn(["sleep", "100"], timeout=max(0.5, due - time.monotonic())) for _ in range(int(count))
+        ]
+        os.kill(os.getpid(), signal.SIGSTOP)
+        assert all(map(owner.timed_out, reversed(jobs)))
+        assert {job.wait() for job in jobs} == {-signal.SIGTERM}
+
+
+def own_with_a_time_limit():
+    import reaper
+
+    with reaper.Reaper() as owner:
+        job = owner.spawn(["sleep", "100"], timeout=1)
+        ready("owner")
+        assert job.wait(20) == -signal.SIGTERM and owner.timed_out(job)
+
+
+def own_a_folder(*command):
+    """Shuts down when the test says "go"."""
+    import reaper
+
+    with reaper.Reaper() as owner:
+        os.makedirs(f"{STAGE}/scratch", exist_ok=True)
+        owner.remove_after(f"{STAGE}/scratch")
+        owner.spawn(command)
+        common.waiter("owner")
+
+
+def name_a_folder_again():
+    import reaper
+
+    owner = keep(reaper.Reaper())
+    os.mkdir(f"{STAGE}/scratch")
+    os.rmdir(owner.remove_after(f"{STAGE}/scratch"))
+    os.mkdir(owner.remove_after(f"{STAGE}/scratch"))
+    idle("owner")
+
+
+def own_more_pipes_than_descriptors(*command):
+    import resource
+    import subprocess
+
+    import psutil
+    import reaper
+
+    owner = keep(reaper.Reaper())
+    keep(owner.spawn(command, stdout=subprocess.PIPE))
+    (guardian,) = (each for each in psutil.process_iter(["name"]) if each.info["name"] == "reaper-guardian")
+    guardian.rlimit(resource.RLIMIT_NOFILE, (64, 64))
+    keep([owner.spawn(["sleep", "100"], stdout=subprocess.PIPE) for _ in range(80)])
+    idle("owner")
+
+
+def close_all_descriptors():
+    import socket
+
+    import reaper
+
+    with reaper.Reaper() as owner:
+        jobs = [owner.spawn(["sleep", "100"])]
+        os.closerange(3, 1000)
+        strangers = [end for _ in range(10) for end in socket.socketpair()]
+        for end in strangers:
+            end.send(b"mine")
+        jobs.append(owner.spawn(["sleep", "100"], timeout=0))
+        assert jobs[1].wait(20) == -signal.SIGTERM and owner.timed_out(jobs[1])
+    assert owner.report.ok and jobs[0].returncode == -signal.SIGTERM
+    assert {end.recv(100) for end in strangers} == {b"mine"}
+
+
+def cover_children_in_a_fork():
+    import subprocess
+
+    import reaper
+
+    with reaper.Reaper(children=True) as owner:
+        parents = subprocess.Popen(["sleep", "100"])
+        if child():
+            own = subprocess.Popen(["sleep", "100"])
+            assert [entry.pid for entry in owner.shutdown().graceful] == [own.pid]
+            sys.exit(0)
+        assert os.wait()[1] == 0 and parents.poll() is None
+    assert parents.wait(20) == -signal.SIGTERM
+
+
+def reap_the_own_forkserver():
+    import multiprocessing
+    import multiprocessing.forkserver
+
+    import reaper
+
+    multiprocessing.get_context("forkserver").Process(target=idle, args=["worker"]).start()
+    wait_for("worker")
+    server = reaper.Process(multiprocessing.forkserver._forkserver._forkserver_pid)
+    assert reaper.reap(server).ok and not server.is_alive()
+
+
+def use_an_older_pool():
+    import multiprocessing
+
+    import reaper
+
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        with reaper.Reaper(children=True) as owner:
+            assert pool.apply(os.getpid) != pool.apply(os.getpid)
+        assert owner.report.ok and pool.apply_async(abs, [-1]).get(20) == 1
+
+
+def race(seed, sleep):
+    """Threads spawn, stop and name folders without a pause, while the main one exits."""
+    import random
+    import threading
+
+    import reaper
+
+    def work(rng):
+        try:
+            while True:
+                folder = f"{STAGE}/scratch-{rng.random()}"
+                if rng.random() < 0.3:
+                    owner.remove_after(folder)
+                timeout = rng.choice([None, None, 0, 0.02, 100])
+                job = owner.spawn(["sh", "-c", f"setsid {sleep} 100 & exec {sleep} 100"], timeout=timeout)
+                if rng.random() < 0.4:
+                    report = owner.stop(job, grace=rng.choice([0, 1]))
+                    assert report.ok and job.wait(20) < 0, report
+                    assert not owner.timed_out(job) or timeout in (0, 0.02)
+        except RuntimeError as error:
+            assert "shut down" in str(error)
+
+    rng, owner = random.Random(seed), keep(reaper.Reaper(grace=1))
+    for _ in range(4):
+        threading.Thread(target=work, args=[random.Random(rng.random())], daemon=rng.random() < 0.7).start()
+    time.sleep(rng.random() * 0.25)
+
+
+if __name__ == "__main__":
+    kit.main()
