@@ -108,3 +108,12 @@ def test_a_folder_that_is_named_again_is_the_reapers_again(stage):
     owner.kill()
     until(lambda: not stage.newcomers())
     assert not (stage.folder / "scratch").exists()
+
+
+def test_a_fork_does_not_hold_up_an_aspawn(stage):
+    assert stage.start(programs.fork_during_an_aspawn).wait(30) == 0
+
+
+def test_a_guardian_that_could_not_start_is_tried_again(stage):
+    result = stage.run(programs.lose_the_helper_for_a_while)
+    assert result.returncode == 0 and result.stderr.count("cannot start a guardian") == 1, result.stderr

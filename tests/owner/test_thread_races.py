@@ -16,3 +16,9 @@ def test_nothing_is_lost_and_nothing_raises(stage, seed):
     until(lambda: not stage.newcomers())
     assert (stage.folder / "errors").read_text() == ""
     assert not list(Path("/tmp").glob(".reaper-*/*"))
+
+
+def test_a_shutdown_from_a_signal_handler_neither_hangs_nor_leaves_records(stage):
+    (stage.folder / stage.token).symlink_to("/bin/sleep")
+    result = stage.run(programs.shut_down_from_a_handler, stage.folder / stage.token)
+    assert (result.returncode, result.stderr) == (0, "") and not list(Path("/tmp").glob(".reaper-*/*"))

@@ -160,6 +160,69 @@ def use_an_older_pool():
         assert owner.report.ok and pool.apply_async(abs, [-1]).get(20) == 1
 
 
+def fork_during_an_aspawn():
+    import asyncio
+
+    import reaper
+    from reaper._owner import spawn
+
+    async def main():
+        async with reaper.Reaper() as owner:
+            task = asyncio.create_task(owner.aspawn(["true"]))
+            await asyncio.sleep(0)
+            if child():
+                idle("fork")
+            assert await (await task).wait() == 0
+
+    spawn._EXEC_TIME = 1000
+    asyncio.run(main())
+
+
+def lose_the_helper_for_a_while():
+    import pytest
+    import reaper
+    from reaper._base import helpers
+
+    with reaper.Reaper() as owner:
+        helper, helpers.HELPER = helpers.HELPER, "/no/such"
+        with pytest.raises(OSError, match="timeout needs the guardian"):
+            owner.spawn(["sleep", "100"], timeout=0)
+        helpers.HELPER = helper
+        while reaper._owner.guardian.guardian._retry.left:
+            time.sleep(0.01)
+        assert owner.spawn(["sleep", "100"], timeout=0).wait(20) == -signal.SIGTERM
+
+
+def shut_down_from_a_handler(sleep):
+    """While this thread and others are at work. No shutdown may wait for a thread that waits for it."""
+    import random
+    import threading
+
+    import reaper._owner.reaper
+
+    def work(owner):
+        try:
+            while True:
+                owner.remove_after(f"{STAGE}/scratch-{rng.random()}")
+                owner.stop(owner.spawn([sleep, "100"], timeout=100))
+        except RuntimeError as error:
+            assert "shut down" in str(error)
+
+    reaper._owner.reaper._SPAWN_TIME = 1000
+    rng = random.Random(0)
+    for _ in range(25):
+        owner = reaper.Reaper()
+        signal.signal(signal.SIGALRM, lambda *_, owner=owner: owner.shutdown())
+        threads = [threading.Thread(target=work, args=[owner]) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        signal.setitimer(signal.ITIMER_REAL, 0.001 + rng.random() / 20)
+        work(owner)
+        for thread in threads:
+            thread.join()
+        assert owner.report.ok and not reaper.find(f"^{sleep}")
+
+
 def race(seed, sleep):
     """Threads spawn, stop and name folders without a pause, while the main one exits."""
     import random

@@ -158,10 +158,19 @@ class Guardian:
         self._pipes: dict[int, int] = {}
         self._heard: dict[int, Deadline] = {}
         self._echoes_asked = self._echoes_heard = 0
+        self._retry: Deadline | None = None
+        """Only while the last start has failed."""
 
-    @property
-    def is_running(self) -> bool:
-        return self._link is not None
+    def is_locked_here(self) -> bool:
+        """True in a signal handler that has interrupted this thread's dealings with the guardian or a record."""
+        return bool(self.lock._is_owned())  # type: ignore[attr-defined]
+
+    def revive(self) -> bool:
+        """Tries again to start one, if that failed or was interrupted. Says whether there is one."""
+        with self.lock:
+            if self._wards and not self._link and not (self._retry and self._retry.left):
+                self._start()
+            return self._link is not None
 
     def enlist(self, ward: str, tell: Callable[[Process], None], mark: int | None) -> None:
         """Starts the guardian, carrying `mark`, if there is none."""
@@ -184,10 +193,10 @@ class Guardian:
         if not (was_told and wait_for(link.process, 1)):  # It may have been stopped.
             link.kill()
         link.collect()
-        if link.watcher:
-            link.watcher.join(1)
-        else:
+        if not link.watcher:
             link.close()
+        elif not self.is_locked_here():
+            link.watcher.join(1)
 
     def add(self, name: str, text: bytes) -> None:
         """Appends to the guardian's copy of a record."""
@@ -274,21 +283,27 @@ class Guardian:
             self._replace(link)
 
     def _replace(self, link: _Link) -> None:
-        self._link = None
-        link.kill()
-        link.collect()
-        self._start()
+        with self.lock:
+            if self._link is link:  # Or it has been dismissed meanwhile.
+                self._link = None
+                link.kill()
+                link.collect()
+                self._start()
 
     def _start(self) -> None:
         import threading
 
+        took = Deadline(0)
         try:
             link = _Link.start(self._mark)
         except OSError as error:
-            warn(
-                f"cannot start a guardian ({error}): if this process is killed, its jobs run on until a sweep"
-            )
+            if not self._retry:
+                warn(
+                    f"cannot start a guardian ({error}): if this process is killed, its jobs run on until a sweep"
+                )
+            self._retry = Deadline(20 * took.elapsed)  # Trying takes no more than a twentieth of the time.
             return
+        self._retry = None
         for tell in list(self._wards.values()):
             tell(link.process)
         orders = [piece for name, text in list(self._records.items()) for piece in _pieces(name, bytes(text))]
@@ -313,9 +328,7 @@ class Guardian:
                 break
         if self._link is link:
             sleep(0.05)  # Whatever killed it may be on its way to the owner, or may do it again.
-            with self.lock:
-                if self._link is link:
-                    self._replace(link)
+            self._replace(link)
         link.close()
 
     def forget_after_fork(self) -> None:

@@ -65,6 +65,7 @@ class MarkIssuer:
         """The paths to look for at the next spawn: they did not exist when they were given."""
         self._lines_to_compaction = _FEWEST_TO_COMPACT
         self._warned = False
+        self._finished = False
 
     def open(self, protection: Protection) -> None:
         self._write(self._name, self._head)
@@ -168,6 +169,7 @@ class MarkIssuer:
     def close(self, *, finished: bool) -> None:
         """Unfinished work stays on record, for a sweep after this process has gone."""
         if finished:
+            self._finished = True
             for mark in list(self.marks):
                 self.retire(mark)
             self._delete(self._name)
@@ -227,13 +229,15 @@ class MarkIssuer:
             if replace or name not in self._files:
                 self._files[name] = ""
                 self._files[name] = records.write(name, text, replace=replace)
-            elif self._files[name]:
-                records.append(self._files[name], text)
+            elif path := self._files.get(name):
+                records.append(path, text)
         except OSError as error:
-            if isinstance(error, FileNotFoundError) and self._files[name]:
+            if isinstance(error, FileNotFoundError) and self._files.get(name):
                 self._restore_files()
             else:
                 self._warn_once(f"cannot keep a record ({error}): no sweep could finish this Reaper's work")
+        if self._finished:  # The writer was interrupted by a signal handler's shutdown.
+            self._delete(name)
 
     def _delete(self, name: str) -> None:
         with guardian.lock:

@@ -101,7 +101,7 @@ class Reaper:
         self._issuer: MarkIssuer | None = None
         self._children: AllChildren | None = None
         self._callbacks: list[Callable[[], object]] = []
-        self._arriving: dict[object, int] = {}
+        self._arriving: dict[Tracked, int] = {}
         """What is on its way into the registry or the record, each with the thread that brings it."""
         self._idle_timer: Timer | None = None
         self._closed = False
@@ -170,11 +170,13 @@ class Reaper:
         """Has a file or folder deleted at shutdown, provided that nothing has survived. Returns `path`."""
         checked, identity = checked_path(path)
         self._leave_parents_state()
-        attempt = object()
+        attempt = Tracked(None)
         try:
             self._arriving[attempt] = get_ident()  # First, so that a shutdown sees this or is seen.
             self._require_open()
             self._open_issuer().add_path(checked, identity)
+            if self.report:  # A signal handler has shut it down meanwhile.
+                self._require_open()
         finally:
             self._arriving.pop(attempt, None)
         return path
@@ -262,7 +264,8 @@ class Reaper:
     def _shut_down(self, interrupted: bool) -> Report:
         self._leave_parents_state()
         self._closed = True
-        Deadline(_SPAWN_TIME).wait_until(lambda: set(self._arriving.copy().values()) <= {get_ident()})
+        if not guardian.is_locked_here():  # Or the others would be waiting for this thread.
+            Deadline(_SPAWN_TIME).wait_until(lambda: set(self._arriving.copy().values()) <= {get_ident()})
         with self._shutdown_lock:  # The ladder's deadlines bound the wait.
             if self.report:
                 return self.report
@@ -273,7 +276,9 @@ class Reaper:
                     self._issuer.look_for_paths()
                 order = Order.AFTER_INTERRUPT if interrupted else Order.SAVERS_FIRST
                 order = Order.ALREADY_SENT if guardian.has_heard(policy.signal) else order
-                self._ladder = self._make_ladder(self._registry.all(), policy, self._callbacks, order)
+                late = [each for each in self._arriving.copy() if each.mark]
+                tracked = list(dict.fromkeys([*self._registry.all(), *late]))
+                self._ladder = self._make_ladder(tracked, policy, self._callbacks, order)
             ladder = self._ladder
             try:
                 return ladder.run()
@@ -341,6 +346,8 @@ class Reaper:
                 self._issuer = MarkIssuer(self._policy, guard=self._guard and not self.report)
                 self._issuer.open(self._protection)
                 self.touch()
+                if self.report:
+                    self._issuer.close(finished=True)
             return self._issuer
 
     def _look_up(self, target: object) -> tuple[Tracked, bool]:
@@ -398,7 +405,9 @@ class _Spawning:
             reaper._arriving[self._attempt] = get_ident()  # First, so that a shutdown sees this or is seen.
             reaper._require_open()
             self._issuer = reaper._open_issuer()
-            if self._timeout is not None and not guardian.is_running:
+            is_guarded = guardian.revive()
+            reaper._require_open()  # A signal handler's shutdown does not wait, and dismisses the guardian.
+            if self._timeout is not None and not is_guarded:
                 raise OSError("timeout needs the guardian, which could not be started")
             self.mark = self._attempt.mark = self._issuer.issue(
                 mark_around(reaper._serial), self._environment

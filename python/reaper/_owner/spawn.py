@@ -21,6 +21,16 @@ if TYPE_CHECKING:
     from typing import Any
 
 _EXEC_TIME = 2.0
+_writers: set[int] = set()
+"""The ends of pipes that helpers report on. A fork that kept one would look like an exec that hangs."""
+
+
+def _close_after_fork() -> None:
+    while _writers:
+        os.close(_writers.pop())
+
+
+os.register_at_fork(after_in_child=_close_after_fork)
 
 
 def spawn_marked(args: Any, mark: int, options: dict[str, Any]) -> Popen[Any]:
@@ -90,6 +100,7 @@ class _Launch:
         # Through a descriptor, the helper runs even for a `user` who cannot reach its folder.
         self._opened.append(os.open(HELPER, os.O_PATH))
         _, writer, helper = self._opened = list(map(above_stdio, self._opened))
+        _writers.add(writer)
         if options.get("close_fds", True) or options.get("pass_fds"):
             options["pass_fds"] = (*options.get("pass_fds", ()), writer, helper)
         else:
@@ -102,7 +113,7 @@ class _Launch:
     def __exit__(self, *_: object) -> None:
         try:
             if self._opened:
-                os.close(self._opened.pop(1))
+                self._close_at(1)
                 if errno := _read_until_closed(self._opened[0]):
                     self.error = OSError(int(errno), os.strerror(int(errno)), self._program)
         finally:
@@ -110,7 +121,11 @@ class _Launch:
 
     def _close(self) -> None:
         while self._opened:
-            os.close(self._opened.pop())
+            self._close_at(-1)
+
+    def _close_at(self, place: int) -> None:
+        _writers.discard(self._opened[place])
+        os.close(self._opened.pop(place))
 
 
 def _prepare(preexec_fn: Callable[[], object], mark: int, *, own_session: bool) -> None:
@@ -123,7 +138,7 @@ def _prepare(preexec_fn: Callable[[], object], mark: int, *, own_session: bool) 
 
 
 def _read_until_closed(descriptor: int) -> bytes:
-    """Gives up if the exec hangs, or a fork in another thread has taken the pipe's other end along."""
+    """Gives up if the exec hangs, or another thread's child has taken the pipe's other end along."""
     text = b""
     try:
         while is_readable(descriptor, _EXEC_TIME) and (more := os.read(descriptor, 64)):
