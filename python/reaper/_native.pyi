@@ -186,6 +186,7 @@ class Role:
     ORDINARY: ClassVar[Role]
     SHELL: ClassVar[Role]
     LAUNCHER: ClassVar[Role]
+    SUPERVISOR: ClassVar[Role]
     HELPER: ClassVar[Role]
     SRUN: ClassVar[Role]
     CLEANER: ClassVar[Role]

@@ -39,6 +39,8 @@ pub enum Role {
     Shell,
     /// It passes a signal on to its children, and then kills them on a timer.
     Launcher,
+    /// `reaper run`: a launcher, but one that kills nobody while `stop` is in charge.
+    Supervisor,
     /// It has a handler, but nothing to save: it only serves its parent.
     Helper,
     /// Slurm's `srun`, which turns the signal into SIGKILL. The caller signals its step instead.

@@ -9,7 +9,7 @@
 //!
 //! Besides, the reader of a pipe waits for its writers, and the shell that holds a terminal for everybody.
 
-use super::{Fate, Job, Ladder, Member, Origin, Role};
+use super::{Fate, Job, Ladder, Member, Origin, Role, Sender};
 use crate::error::Result;
 use crate::proc::process::{Awaited, Process, group_of, own_pid};
 use crate::proc::procfs::Dir;
@@ -111,6 +111,10 @@ impl Member {
         self.awaits_signal() || self.alive && self.has_had_signal()
     }
 
+    fn is_launcher(&self) -> bool {
+        matches!(self.role, Role::Launcher | Role::Supervisor)
+    }
+
     fn holds_terminal(&self) -> bool {
         self.role == Role::Shell && self.process.has_terminal && self.process.sid == self.process.pid
     }
@@ -201,7 +205,7 @@ impl Job {
             below[parent] = Below {
                 catcher: first([below[parent].catcher, own.catcher], member.standing.catches),
                 any: first([below[parent].any, own.any], !member.standing.has_writers),
-                launcher: below[parent].launcher || own.launcher || member.role == Role::Launcher,
+                launcher: below[parent].launcher || own.launcher || member.is_launcher(),
             };
         }
         (order, below)
@@ -246,7 +250,7 @@ impl Job {
                 let turn = self.turn_by_parentage(proc, ladder, at, &mut own, &below)?;
                 self.members[at].standing.take(turn, writers.get(&at).copied(), ladder);
             }
-            above[at] = self.members[at].pass_down(at, own, below[at]);
+            above[at] = self.members[at].pass_down(ladder, at, own, below[at]);
             if under_root && above[at].saver == Some(at) && self.members[at].role == Role::Ordinary {
                 savers_by_mark.insert(self.members[at].mark, at);
             }
@@ -267,7 +271,7 @@ impl Job {
         }
         let (count, below) = (self.members.len(), all_below[at]);
         let member = &self.members[at];
-        let known_wrapper = matches!(member.role, Role::Shell | Role::Launcher) || below.launcher;
+        let known_wrapper = member.role == Role::Shell || member.is_launcher() || below.launcher;
         let leads = ladder.order == Order::LeaderFirst && above.leads;
         above.leads &= known_wrapper;
         let interrupts = self.gets_interrupt(ladder, member, below);
@@ -291,12 +295,12 @@ impl Job {
         let ends_at_once = is_plain_shell && !would_be_missed;
         let awaited = match member.role {
             _ if member.holds_terminal() => below.any,
-            Role::Launcher if leads => catcher.or(below.any),
+            _ if member.is_launcher() && leads => catcher.or(below.any),
             _ if below.catcher.is_none() && !catches => above.sibling,
             _ => catcher.filter(|_| !ends_at_once),
         };
         // One with no handler is a batch script, which would use the time for its next command.
-        if member.role == Role::Launcher && catches && catcher.is_some() {
+        if member.is_launcher() && catches && catcher.is_some() {
             member.standing.lingers = Some(LAUNCHER_TIME);
         }
         member.standing.wants_pause = member.can_pause() && catcher.is_some() && awaited.is_some();
@@ -355,17 +359,18 @@ impl Standing {
 
 impl Member {
     /// What its children find above them.
-    fn pass_down(&self, at: usize, mut above: Above, below: Below) -> Above {
+    fn pass_down(&self, ladder: &Ladder, at: usize, mut above: Above, below: Below) -> Above {
         above.leads &= self.role != Role::Ordinary || below.launcher;
         if !self.is_in_order() {
             return above;
         }
         if self.standing.wraps.is_none() {
-            let saves = self.standing.catches && self.role != Role::Launcher && !self.holds_terminal();
+            let saves = self.standing.catches && !self.is_launcher() && !self.holds_terminal();
             above.saver = above.saver.or(saves.then_some(at));
         } else if self.awaits_signal() && self.standing.turn != Turn::Now {
             above.wrapper = true;
-            above.launcher |= self.role == Role::Launcher;
+            above.launcher |=
+                self.role == Role::Launcher || self.is_launcher() && ladder.sender != Sender::StopCommand;
             above.sibling = above.sibling.or(below.catcher.filter(|_| self.standing.catches));
         }
         above

@@ -32,14 +32,14 @@ pub enum Sender {
 /// The ladder that is stopping a job.
 pub struct Ladder {
     id: u32,
-    sender: Sender,
+    pub(super) sender: Sender,
     pub(super) signal: i32,
     pub(super) order: Order,
     /// The longest that a member which is about to finish by itself is given to do so.
     pub(super) patience: Duration,
     /// When the first graceful signal was sent, in clock ticks.
     pub(super) signalled_at: Option<u64>,
-    /// Set by the forced step: a new member is stopped the patience it is seen.
+    /// Set by the forced step: a new member is stopped the moment it is seen.
     pub(super) forcing: bool,
     /// The caller has been signalled itself, so another ladder takes all that it starts for late.
     caller_is_signalled: bool,

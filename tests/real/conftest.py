@@ -20,4 +20,5 @@ def cluster(stage):
     shell("PATH=$PATH:/usr/sbin ip address add 127.0.0.2/8 dev lo")
     yield Cluster(stage)
     stage.clear()
+    shell("PATH=$PATH:/usr/sbin ip address delete 127.0.0.2/8 dev lo")
     subprocess.run(["umount", "--lazy", *covered], check=True)

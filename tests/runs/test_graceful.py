@@ -34,6 +34,18 @@ def test_stop_gives_the_commands_exit_status(stage, status):
     assert json.loads(stage.reaper("stop", "a", "--json").stdout)["exit_status"] == status
 
 
+def test_a_script_under_a_foreground_run_is_ended_before_it_can_begin_its_next_command(stage):
+    script = line(stage, programs.save_when_told) + "; echo next >>a.events"
+    run = stage.start([*RUN, "--name", "a", "--grace", "0.1", "--", "sh", "-c", script])
+    stage.pid("a")
+    until((stage.folder / "reaper" / "a.pid").exists)
+    (shell,) = (it for it in psutil.Process(run.pid).children() if it.name() == "sh")
+    stop = stage.start([*REAPER, "stop", "a"])
+    until(lambda: stage.events("a") and not alive(shell.pid))
+    stage.tell("go")
+    assert stop.wait() == 0 and stage.events("a") == ["TERM", "saved"]
+
+
 @pytest.mark.parametrize("ending", ["timeout", signal.SIGTERM, signal.SIGKILL])
 def test_a_stop_that_gave_up_leaves_run_armed(stage, ending):
     limit = ["--timeout", "2"] if ending == "timeout" else []

@@ -54,7 +54,7 @@ _LAUNCHER_PROGRAMS = (
         "salloc",
         "timeout",
     ),
-    *(r"mpi(?:run|exec)[.\w]*", "orted", "orterun", "prted", "prterun", "torchrun", SUPERVISOR),
+    *(r"mpi(?:run|exec)[.\w]*", "orted", "orterun", "prted", "prterun", "torchrun"),
 )
 _LAUNCHER_MODULES = (
     r"accelerate\.commands\.\w+",
@@ -91,6 +91,8 @@ def wrapper_role(process: Process, launchers: Sequence[Patterns]) -> Role:
     """The comm of a shell script is the script's own name, so this goes by the executable."""
     if (role := role_of(process)) != Role.ORDINARY:
         return role
+    if process.comm == SUPERVISOR:
+        return Role.SUPERVISOR
     if any(patterns.matching(process) for patterns in launchers):
         return Role.LAUNCHER
     executable = (exe_of(process) or "").removesuffix(" (deleted)").rpartition("/")[2]
