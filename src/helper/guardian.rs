@@ -32,6 +32,8 @@ const SIGCHLD: i32 = 17;
 const POLL: Duration = Duration::from_millis(200);
 /// Timers that run out within this time of each other share one interpreter.
 const BATCH: Duration = Duration::from_millis(100);
+/// Or within this for each record, since an interpreter reads them all and looks at all of their jobs.
+const BATCH_PER_RECORD: Duration = Duration::from_micros(100);
 /// Whoever killed the owner with a signal to everybody may not have got to the guardian yet.
 const LAST_SIGNALS: Duration = Duration::from_millis(5);
 /// The ladder is tried again if it is killed, or cannot start on a node that is short of memory.
@@ -174,7 +176,8 @@ impl Guardian {
             }
             names.push(name);
         }
-        let earliest = if names.is_empty() { now } else { now + BATCH };
+        let batch = BATCH.max(BATCH_PER_RECORD * self.records.len() as u32);
+        let earliest = if names.is_empty() { now } else { now + batch };
         self.next_timer = self.timers.values().map(|timer| timer.due.max(earliest)).min();
         if !names.is_empty() {
             let records = self.all_records();
