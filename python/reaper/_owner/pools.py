@@ -239,7 +239,7 @@ class _DaskCluster(Tracked):
     def roots(self) -> list[Process]:
         # From the nanny to its multiprocessing.Process, through wrappers that come and go.
         wrappers = [getattr(nanny.process, "process", None) for nanny in self._nannies()]
-        return _alive(each._process for each in wrappers if each)
+        return _alive(filter(None, [each._process for each in wrappers if each]))
 
     def take_marks(self, issuer: Callable[[], MarkIssuer]) -> None:
         """A worker process that starts later marks itself, as it makes its Worker."""
