@@ -2,6 +2,7 @@
 
 It keeps a `Registry` of what it tracks, and a `MarkIssuer` for the marks and the records. To stop any of
 that, it makes a `Job` of the processes and an `InProcessWork` of the rest, and hands both to a `Ladder`.
+What starts things is imported on first use. What stops them is imported here, so that stopping needs no file.
 """
 
 from __future__ import annotations
@@ -11,7 +12,6 @@ from _thread import RLock, get_ident
 from itertools import count
 
 from .._base.deadline import Deadline
-from .._base.paths import checked_path
 from .._base.process import one_or_many, refuse_untouchable
 from .._base.report import Entry, Report
 from .._job.job import Job
@@ -21,12 +21,9 @@ from .._job.policy import GRACE, KILL_WAIT, Policy, seconds
 from .._job.sparing import Protection
 from .._native import SIGTERM, Order, identity_of, mark_of
 from . import exit
-from .children import AllChildren, mark_around
 from .guardian import Timer, guardian
 from .in_process import InProcessWork, check_callback
-from .issuer import MarkIssuer, mark_outside, relabel
 from .registry import Registry
-from .spawn import aspawn_marked, spawn_marked
 from .tracked import Tracked, TrackedProcess
 from .wrap import wrap
 
@@ -39,6 +36,8 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     from .._base.process import Target
+    from .children import AllChildren
+    from .issuer import MarkIssuer
 
     T = TypeVar("T")
     Function = TypeVar("Function", bound=Callable[..., object])
@@ -109,6 +108,8 @@ class Reaper:
         self.report: Report | None = None
         """What `shutdown` returned."""
         if self._covers_children:
+            from .children import AllChildren
+
             self._children = AllChildren(self._serial, after_fork=after_fork)
             self._admit(self._children)
 
@@ -117,6 +118,8 @@ class Reaper:
 
         After `timeout` seconds the guardian runs the ladder on it.
         """
+        from .spawn import spawn_marked
+
         with _Spawning(self, timeout, options) as spawning:
             return spawning.started(spawn_marked(args, spawning.mark, options))
 
@@ -124,6 +127,8 @@ class Reaper:
         self, args: Any, *, timeout: float | None = None, **options: Any
     ) -> asyncio.subprocess.Process:
         """`spawn` for asyncio. It takes the keywords of `asyncio.create_subprocess_exec`, and `shell`."""
+        from .spawn import aspawn_marked
+
         with _Spawning(self, timeout, options) as spawning:
             return spawning.started(await aspawn_marked(args, spawning.mark, options))
 
@@ -168,6 +173,8 @@ class Reaper:
 
     def remove_after(self, path: PathLike) -> PathLike:
         """Has a file or folder deleted at shutdown, provided that nothing has survived. Returns `path`."""
+        from .._base.paths import checked_path
+
         checked, identity = checked_path(path)
         self._leave_parents_state()
         attempt = Tracked(None)
@@ -193,6 +200,8 @@ class Reaper:
 
     def release(self, target: object) -> None:
         """Lets something go for good, with its tree. Another Reaper that has a claim on it keeps that."""
+        from .issuer import mark_outside, relabel
+
         self._leave_parents_state()
         tracked, known = self._look_up(target)
         job = Job.of_tracked([tracked])
@@ -341,6 +350,8 @@ class Reaper:
             self._issuer.set_timer(None, self._idle_timer)
 
     def _open_issuer(self) -> MarkIssuer:
+        from .issuer import MarkIssuer
+
         with self._lock:
             if not self._issuer:
                 self._issuer = MarkIssuer(self._policy, guard=self._guard and not self.report)
@@ -399,6 +410,8 @@ class _Spawning:
         self._attempt = Tracked(None)
 
     def __enter__(self) -> _Spawning:
+        from .children import mark_around
+
         reaper = self._reaper
         reaper._leave_parents_state()
         try:
