@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 UNUSED, MAY_BE_OPEN, MAY_BE_MAPPED, IN_USE = range(4)
 """The kernel's answers: see src/files/usage.rs."""
+_PATH_TIME = 50e-6
+"""What each path adds to the time of a pass, so that a crowded folder is not taken for a hung one."""
 
 
 class Facts:
@@ -83,7 +85,7 @@ def survey(
 def remove(inodes: dict[str, int], seconds: float) -> dict[str, str]:
     """Returns the paths that stay, and why."""
     try:
-        return _at_safe_distance(map(os.path.dirname, inodes), _remove, seconds, inodes)
+        return _at_safe_distance(map(os.path.dirname, inodes), _remove, seconds + _PATH_TIME * len(inodes), inodes)
     except OSError as error:
         return dict.fromkeys(inodes, str(error))
 
@@ -115,9 +117,8 @@ def _survey(
     expanded = map_with_deadline("glob", list(wanted), expand, Deadline(seconds / 2))
     everything = {*paths, *(path for matches in expanded.values() for path in matches or ())}
     facts: dict[str, Facts | str] = {}
-    for path, answer in (
-        by_folder(sorted(everything), _native.survey, deadline.left).items() if everything else ()
-    ):
+    left = deadline.left + _PATH_TIME * len(everything)
+    for path, answer in by_folder(sorted(everything), _native.survey, left).items() if everything else ():
         found, trouble = (None, answer) if isinstance(answer, str) else answer
         if found and found[-1]:
             facts[path] = Facts(*found)

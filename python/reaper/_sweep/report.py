@@ -8,6 +8,7 @@ from .._base.log import printable, some
 from .._base.report import Entry
 from .._native import Process
 
+_MOST_LINES = 50
 _PLAIN_FIELDS = (
     "host",
     "ok",
@@ -89,8 +90,9 @@ class SweepReport:
         """What could not be established, ended or removed, as lines for a log."""
         return [
             *grouped(self.unjudged),
-            *(f"still there: {it}" for it in self.abandoned[:50]),
-            *map(str, self.errors),
+            *(f"still there: {it}" for it in self.abandoned[:_MOST_LINES]),
+            *map(str, self.errors[:_MOST_LINES]),
+            *grouped(self.errors[_MOST_LINES:]),
         ]
 
     def __str__(self) -> str:
