@@ -43,19 +43,24 @@ def pytest_runtest_setup(item):
         pytest.skip("refused: tools/sandbox cannot make a private PID namespace here")
 
 
+def ipc_files():
+    return {*Path("/dev/shm").iterdir(), *Path("/tmp").glob("pymp-*"), *Path("/tmp").glob("torchelastic_*")}
+
+
 @pytest.fixture
 def stage(monkeypatch):
     folder = Path(tempfile.mkdtemp(prefix="stage-"))
     folder.chmod(0o1777)
-    stage = Stage(folder)
+    stage, before = Stage(folder), ipc_files()
     for name in ("STAGE", "TOKEN", "PYTHONPATH"):
         monkeypatch.setenv(name, stage.env[name])
     yield stage
     stage.clear()
     shutil.rmtree(folder, ignore_errors=True)
     if IN_SANDBOX:
-        for records in Path("/tmp").glob(".reaper-*"):
-            shutil.rmtree(records)
+        # What a killed program leaves would count in a later test's sweep.
+        for path in {*Path("/tmp").glob(".reaper-*"), *ipc_files() - before}:
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
 @pytest.fixture(scope="session")

@@ -36,7 +36,7 @@ def test_an_unfinished_line_is_ignored_and_a_damaged_one_is_not(name, content):
         *(("reaper-a", {"patterns": patterns}) for patterns in ([7], ["(open"], [".*"])),
         *(("reaper-a", {"policy": policy}) for policy in ([], {}, POLICY | {"signal": 0}, POLICY | {"x": 1})),
         ("reaper-a", {"protected": [8]}),
-        ("reaper-a", {"identities": [["/tmp/x"]]}),
+        ("reaper-a", {"paths": ["/tmp/x"], "identities": [["/tmp/x", 1]]}),
     ],
     ids=json.dumps,
 )

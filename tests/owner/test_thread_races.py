@@ -21,4 +21,5 @@ def test_nothing_is_lost_and_nothing_raises(stage, seed):
 def test_a_shutdown_from_a_signal_handler_neither_hangs_nor_leaves_records(stage):
     (stage.folder / stage.token).symlink_to("/bin/sleep")
     result = stage.run(programs.shut_down_from_a_handler, stage.folder / stage.token)
-    assert (result.returncode, result.stderr) == (0, "") and not list(Path("/tmp").glob(".reaper-*/*"))
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
+    assert not list(Path("/tmp").glob(".reaper-*/*"))

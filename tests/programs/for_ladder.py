@@ -43,6 +43,7 @@ def keep_forking(manner):
 
 def leave_daemon_on_term():
     def handler(*_):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         common.leave_daemon("daemon")
         wait_for("daemon")
         os._exit(0)

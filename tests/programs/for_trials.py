@@ -180,7 +180,7 @@ def fork_during_an_aspawn():
 
 def lose_the_helper_for_a_while():
     import pytest
-    import reaper
+    import reaper._owner.spawn
     from reaper._base import helpers
 
     with reaper.Reaper() as owner:

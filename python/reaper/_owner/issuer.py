@@ -90,7 +90,7 @@ class MarkIssuer:
         self.marks[mark] = fields
         marks.in_memory[mark] = MarkRecord(mark, self.record.uid, fields)
         with guardian.lock:
-            if self._files.get(self._name) and not os.path.exists(self._files[self._name]):
+            if (file := self._files.get(self._name)) and not os.path.exists(file):
                 self._restore_files()
             self._write(records.mark_name(mark), fields)
         self.look_for_paths()

@@ -85,7 +85,9 @@ def survey(
 def remove(inodes: dict[str, int], seconds: float) -> dict[str, str]:
     """Returns the paths that stay, and why."""
     try:
-        return _at_safe_distance(map(os.path.dirname, inodes), _remove, seconds + _PATH_TIME * len(inodes), inodes)
+        return _at_safe_distance(
+            map(os.path.dirname, inodes), _remove, seconds + _PATH_TIME * len(inodes), inodes
+        )
     except OSError as error:
         return dict.fromkeys(inodes, str(error))
 
