@@ -125,6 +125,12 @@ impl Member {
         self.role == Role::Shell && self.process.pgid == self.process.sid && !self.process.has_terminal
     }
 
+    /// A wrapper that seems to catch the signal, and has no handler, is only blocking it around a fork.
+    pub(super) fn ends_outright(&self, signal: i32) -> bool {
+        let Standing { had_handler, catches, wraps, .. } = self.standing;
+        !had_handler && (!catches || wraps.is_some()) && !self.process.ignores(signal)
+    }
+
     pub(super) fn note_handler(&mut self, signal: i32) {
         let (standing, process) = (&mut self.standing, &self.process);
         standing.had_handler |= process.handles(signal);

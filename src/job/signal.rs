@@ -117,13 +117,15 @@ impl Job {
         Ok(self.members[parent].alive)
     }
 
-    fn deliver(&mut self, proc: &Dir, ladder: &Ladder, at: usize, has_it: bool) -> Result<()> {
+    fn deliver(&mut self, proc: &Dir, ladder: &mut Ladder, at: usize, has_it: bool) -> Result<()> {
         let member = &self.members[at];
         let (mut delivery, mut fate) = (Delivery::Gone, Fate::Signalled);
         if let Some(handle) = Handle::open(proc, &member.process)? {
             let (noted, change) = ladder.note_signal(member.process.pid);
             if noted || has_it {
                 fate = Fate::SignalledElsewhere;
+            } else if member.ends_outright(ladder.signal) {
+                ladder.ended_outright.insert(member.process.pid);
             }
             delivery = handle.send(match member.role {
                 _ if noted || has_it => 0,

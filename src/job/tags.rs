@@ -39,6 +39,8 @@ pub struct Ladder {
     pub(super) patience: Duration,
     /// When the first graceful signal was sent, in clock ticks.
     pub(super) signalled_at: Option<u64>,
+    /// Those that the signal ends outright. What they forked as it came is no part of a save.
+    pub(super) ended_outright: HashSet<Pid>,
     /// Set by the forced step: a new member is stopped the moment it is seen.
     pub(super) forcing: bool,
     /// The caller has been signalled itself, so another ladder takes all that it starts for late.
@@ -50,7 +52,19 @@ pub struct Ladder {
 impl Ladder {
     pub fn new(id: u32, sender: Sender, signal: i32, order: Order, patience: Duration) -> Self {
         let (signalled_at, forcing, caller_is_signalled, stop) = (None, false, false, None);
-        Self { id, sender, signal, order, patience, signalled_at, forcing, caller_is_signalled, stop }
+        let ended_outright = HashSet::default();
+        Self {
+            id,
+            sender,
+            signal,
+            order,
+            patience,
+            signalled_at,
+            ended_outright,
+            forcing,
+            caller_is_signalled,
+            stop,
+        }
     }
 
     pub(super) fn id(&self) -> u32 {
@@ -69,6 +83,7 @@ impl Ladder {
         let by_running_ladder = !old.by_stop && !self.caller_is_signalled && origin != Origin::Root;
         match pid {
             _ if pid == process.pid => old.signal_sent,
+            _ if self.ended_outright.contains(&pid) => None,
             _ if self.signalled_at.is_some_and(|at| process.start >= at) => Some((signal, LATE)),
             LATE if old.ladder == self.id || by_running_ladder => old.signal_sent,
             _ => None,

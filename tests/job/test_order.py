@@ -94,6 +94,11 @@ def test_a_trial_that_begins_before_its_driver_is_signalled_is_signalled_too(sta
     assert stage.events("ranks")[:2] == ["ready", "saved"] and not report.forced
 
 
+def test_so_is_one_that_is_forked_while_the_signal_is_on_its_way(stage):
+    report, _ = stop_script(stage, f"exec {line(programs.slow_forker)} {RANK}", grace=LONG)
+    assert stage.events("ranks")[:2] == ["ready", "saved"] and not report.forced
+
+
 def test_the_foreground_command_of_a_trap_does_not_wait_for_the_shell(stage):
     script = "trap 'echo trapped >>ranks.events' TERM; echo ready >>ranks.events; sleep 1000; :"
     assert stop_script(stage, script, grace=LONG)[1] == 0 and stage.events("ranks") == ["ready", "trapped"]

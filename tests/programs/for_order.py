@@ -70,6 +70,17 @@ def restarter(*command):
         subprocess.run(command)
 
 
+def slow_forker(*command):
+    """subprocess blocks signals around a fork. Here that lasts until the signal has come."""
+    first = subprocess.Popen(command)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    os.waitpid(first.pid, 0)
+    while signal.SIGTERM not in signal.sigpending():
+        time.sleep(0.001)
+    os.posix_spawn("/bin/sleep", ["sleep", "1000"], {}, setsigmask=[])
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
+
 def early_killer(*command):
     """Nothing but its name can tell that it kills on TERM, since it waits in an event loop."""
     process = subprocess.Popen(command)
