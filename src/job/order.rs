@@ -69,7 +69,7 @@ pub struct Standing {
     asked_if_wrapper: bool,
     /// It has become another program since it was given its role.
     pub(super) renamed: bool,
-    /// A shell that must wait, and could start its next command the moment that its turn comes.
+    /// A shell or a driver that must wait, and could start its next command the moment that its turn comes.
     pub(super) wants_pause: bool,
     pub(super) paused: bool,
 }
@@ -122,7 +122,11 @@ impl Member {
     /// Stopping it is safe only in its session's own group. Another can be orphaned meanwhile, and the
     /// kernel then hangs up on all of it.
     fn can_pause(&self) -> bool {
-        self.role == Role::Shell && self.process.pgid == self.process.sid && !self.process.has_terminal
+        let process = &self.process;
+        // Such as a Python loop around its trials. Another thread might be serving the save.
+        let is_plain_driver =
+            self.role == Role::Ordinary && !self.standing.had_handler && process.threads == 1;
+        (self.role == Role::Shell || is_plain_driver) && process.pgid == process.sid && !process.has_terminal
     }
 
     /// A wrapper that seems to catch the signal, and has no handler, is only blocking it around a fork.

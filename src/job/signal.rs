@@ -62,7 +62,7 @@ impl Job {
         } else {
             self.due(&proc, ladder)?
         };
-        self.pause_shells(&proc)?;
+        self.pause_wrappers(&proc)?;
         // A fork that was under way when a member was tagged gives a child without the tag, and only the
         // parent leads to that one. So such a fork gets a moment to end, and the parent is asked again.
         let forks_ended = Instant::now() + FORK_TIME;
@@ -145,12 +145,12 @@ impl Job {
         Ok(())
     }
 
-    /// Keeps each waiting shell from starting its next command. One that is reading a pipe must go on.
-    fn pause_shells(&mut self, proc: &Dir) -> Result<()> {
+    /// Keeps each waiting shell or driver from starting its next command. One that is reading a pipe must go on.
+    fn pause_wrappers(&mut self, proc: &Dir) -> Result<()> {
         for at in self.places(|it| it.awaits_signal() && it.standing.wants_pause && !it.standing.paused) {
-            let shell = &mut self.members[at];
-            if shell.process.awaited(proc)? != Awaited::Nothing {
-                shell.standing.paused = send(proc, &shell.process, libc::SIGSTOP)? == Delivery::Sent;
+            let wrapper = &mut self.members[at];
+            if wrapper.process.awaited(proc)? != Awaited::Nothing {
+                wrapper.standing.paused = send(proc, &wrapper.process, libc::SIGSTOP)? == Delivery::Sent;
             }
         }
         Ok(())

@@ -89,8 +89,19 @@ def test_a_script_is_known_for_a_shell_by_its_executable(stage):
     assert stage.events("ranks") == ["ready", "saved"]
 
 
+def test_a_driver_with_no_handler_is_paused_so_that_it_begins_no_next_trial(stage):
+    command = command_for(programs.restarter, *command_for(common.counter, "a"))
+    driver = psutil.Process(stage.start(command, start_new_session=True).pid)
+    trial = stage.pid("a")
+    stop = stage.start([*REAPER, "stop", "--pid", str(driver.pid)])
+    until(lambda: driver.status() == "stopped" and stage.events("a"))
+    os.kill(trial, signal.SIGKILL)
+    assert stop.wait() == 0 and stage.pid("a") == trial and stage.events("a") == ["TERM"]
+
+
 def test_a_trial_that_begins_before_its_driver_is_signalled_is_signalled_too(stage):
-    report, _ = stop_script(stage, f"exec {line(programs.restarter)} {RANK}", grace=LONG)
+    """In a group of its own, the driver cannot be paused."""
+    report, _ = stop_script(stage, f"set -m; {line(programs.restarter)} {RANK} & wait", grace=LONG)
     assert stage.events("ranks")[:2] == ["ready", "saved"] and not report.forced
 
 

@@ -34,6 +34,13 @@ def test_stop_gives_the_commands_exit_status(stage, status):
     assert json.loads(stage.reaper("stop", "a", "--json").stdout)["exit_status"] == status
 
 
+def test_stop_points_to_the_log_of_a_run_that_has_crashed(stage):
+    stage.reaper("run", "--name", "a", "--detach", "--", "false")
+    until(lambda: not stage.newcomers())
+    result = stage.reaper("stop", "a")
+    assert result.returncode == 1 and str(stage.folder / "reaper" / "a.log") in result.stderr
+
+
 def test_a_script_under_a_foreground_run_is_ended_before_it_can_begin_its_next_command(stage):
     script = line(stage, programs.save_when_told) + "; echo next >>a.events"
     run = stage.start([*RUN, "--name", "a", "--grace", "0.1", "--", "sh", "-c", script])

@@ -78,7 +78,7 @@ def perform(arguments: argparse.Namespace) -> int:
     run = files.read() if files else None
     if files and not run:
         stopped, code, status = Stopped(Report()), NOTHING_TO_DO, "no pid file"
-        summary = f"there is no {files.pid_path}{_hint(arguments.name or '')}"
+        summary = f"there is no {files.pid_path}{_hint(arguments.name or '', files.pid_path)}"
     else:
         target = (
             Target.of_run(run, files.pids_of_other_runs) if files and run else Target.of_pid(arguments.pid)
@@ -142,7 +142,9 @@ def _target(arguments: argparse.Namespace) -> tuple[StateFiles | None, list[str]
     return files, [arguments.name, "--state-dir", files.folder]
 
 
-def _hint(name: str) -> str:
+def _hint(name: str, pid_path: str) -> str:
+    if os.path.exists(log := pid_path.removesuffix(".pid") + ".log"):
+        return f"; the log of an earlier run is {log}"
     if name.endswith(".pid"):
         return "; leave .pid off a name, or use --pid-file"
     return f"; for a process, use --pid {name}" if name.isdecimal() else ""

@@ -108,7 +108,7 @@ class Gpus:
                 if not _has_amd_gpus() and not any(
                     card.uuid is None for card in cards if each.startswith("GPU-")
                 ):
-                    raise ValueError(f"there is no GPU {each}: this node shows {len(cards)}")
+                    raise ValueError(f"there is no GPU {each}: this node shows {len(cards) or 'none'}")
                 self._errors[f"GPU {each}"] = "the driver does not know it"
         return {card.minor for card in cards if card.is_named(ids) and card.minor is not None}
 
