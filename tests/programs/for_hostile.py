@@ -121,13 +121,14 @@ def work_without_threads():
 
 def fork_bomb():
     """Only for use under a process limit."""
+    os.nice(19)  # On an emulated machine it would otherwise leave the test no time at all.
     deaf()
     ready("a")
     while True:
         try:
             os.fork()
         except OSError:
-            time.sleep(0.002)
+            time.sleep(0.01)
 
 
 def leave_child_and_exec(*command):
