@@ -115,7 +115,7 @@ def saves(tool: str, job: Job) -> bool:
         root = start(
             ["bash", "-c", job.script],
             cwd=folder,
-            env={**os.environ, "STAGE": folder, "PATH": PATH},
+            env={**os.environ, "STAGE": folder, "TMPDIR": folder, "PATH": PATH},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
