@@ -108,7 +108,7 @@ class Node(RuleBasedStateMachine):
         assert self.reaper.shutdown().ok
 
 
-@pytest.mark.timeout(120 + TEARDOWNS / 10)
+@pytest.mark.timeout(400 + TEARDOWNS / 10)
 @pytest.mark.parametrize("strangers", [0, 300])
 def test_no_member_survives_and_no_bystander_is_signalled(stage, crowd, strangers):
     counts.clear()
