@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from reaper import Reaper
@@ -66,6 +66,10 @@ def tune(settings: list[float], limit: float) -> None:
         pool = reaper.track(ThreadPoolExecutor(3))  # Tracked, it starts no queued trial after a Ctrl-C.
         trials = [pool.submit(trial, reaper, setting, limit) for setting in settings]
         for setting, each in zip(settings, trials, strict=True):
+            while not each.done():
+                wait(
+                    [each], timeout=0.2
+                )  # Python misses a Ctrl-C that lands on another thread until this one wakes.
             print(f"{setting:g}: {each.result()}", flush=True)
 
 

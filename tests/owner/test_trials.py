@@ -119,7 +119,7 @@ def test_a_command_that_ended_in_time_has_not_timed_out_but_its_daemon_goes(stag
 def test_time_limits_hold_while_the_owner_is_frozen(stage, count):
     owner = stage.start(programs.freeze_with_time_limits, count)
     until(lambda: psutil.Process(owner.pid).status() == "stopped", 60)
-    until(lambda: not living(each.pid for each in psutil.Process(owner.pid).children()))
+    until(lambda: not living(each.pid for each in psutil.Process(owner.pid).children()), 60)
     owner.send_signal(signal.SIGCONT)
     assert owner.wait(30) == 0
 

@@ -42,8 +42,8 @@ def count(number: int, noun: str) -> str:
 
 def info(message: str) -> None:
     # Nobody can be listening before logging has been imported, and importing it takes milliseconds.
-    if logging := sys.modules.get("logging"):
-        logging.getLogger("reaper").info("%s", printable(message))
+    if get_logger := getattr(sys.modules.get("logging"), "getLogger", None):  # It may be half imported.
+        get_logger("reaper").info("%s", printable(message))
 
 
 def warn(message: str, error: BaseException | None = None) -> None:

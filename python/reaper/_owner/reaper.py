@@ -2,7 +2,6 @@
 
 It keeps a `Registry` of what it tracks, and a `MarkIssuer` for the marks and the records. To stop any of
 that, it makes a `Job` of the processes and an `InProcessWork` of the rest, and hands both to a `Ladder`.
-What starts things is imported on first use. What stops them is imported here, so that stopping needs no file.
 """
 
 from __future__ import annotations
@@ -47,6 +46,8 @@ _EVERYTHING: Any = object()
 _SPAWN_TIME = 10.0
 """How long a shutdown waits for the `spawn` of another thread."""
 _serials = count()
+_NEEDED_LATER = ("json", "threading", f"{__package__}.children", f"{__package__}.spawn")
+"""Loaded with the first Reaper: a signal handler's shutdown that interrupted their import could not use them."""
 
 
 class Reaper:
@@ -89,6 +90,8 @@ class Reaper:
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in self._suppress):
             raise TypeError(f"suppress takes exception types, not {suppress!r}")
         self._covers_children = children
+        for name in _NEEDED_LATER:
+            __import__(name)
         self._start_afresh(after_fork=False)
 
     def _start_afresh(self, *, after_fork: bool) -> None:
@@ -273,7 +276,8 @@ class Reaper:
     def _shut_down(self, interrupted: bool) -> Report:
         self._leave_parents_state()
         self._closed = True
-        if not guardian.is_locked_here():  # Or the others would be waiting for this thread.
+        # A signal handler may have interrupted this thread while it holds a lock that the others wait for.
+        if not guardian.is_locked_here() and not self._lock._is_owned():  # type: ignore[attr-defined]
             Deadline(_SPAWN_TIME).wait_until(lambda: set(self._arriving.copy().values()) <= {get_ident()})
         with self._shutdown_lock:  # The ladder's deadlines bound the wait.
             if self.report:
