@@ -110,7 +110,8 @@ def test_100_000_files_and_2000_levels_go_with_few_descriptors(stage, target):
     for number in range(100_000):
         os.mknod(f"{target}/{number}")
     stage.check(programs.dig, 2000, cwd=target)
-    assert stage.sweep("--path", target, under=["prlimit", "--nofile=32"])["removed"] == [str(target)]
+    result = stage.sweep("--path", target, "--kill-wait", "60", under=["prlimit", "--nofile=32"])
+    assert result["removed"] == [str(target)]
     assert not target.exists()
 
 
