@@ -3,11 +3,13 @@
 //! Looking: `walk` finds members from their parents, and `orphans` finds those whose parents have died.
 //! A process that may be special is handed to the caller, who adds it or spares it. Looking changes nothing.
 //!
-//! Stopping begins with `Job::begin`. From then on each look also `tags` the members. `order` says whose
-//! turn it is for the graceful signal, `signal` sends it and SIGKILL, and `wait` waits.
+//! Stopping begins with `Job::begin`. From then on each look also `tags` the members, and `forks` sees to
+//! the children that the tag came too late for. `order` says whose turn it is for the graceful signal,
+//! `signal` sends it and SIGKILL, and `wait` waits.
 
 mod adopters;
 mod family;
+mod forks;
 mod observe;
 mod order;
 mod orphans;
@@ -108,6 +110,7 @@ pub struct Member {
     origin: Origin,
     /// `None` until a ladder has seen it.
     tagging: Option<tags::Tagging>,
+    old_forks: forks::OldForks,
     streams: Streams,
     pub standing: order::Standing,
 }

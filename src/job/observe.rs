@@ -4,11 +4,12 @@
 //! with the tag, by which `orphans` finds it wherever it goes. Nothing here changes the job, so many
 //! threads can look at once.
 
+use super::forks::OldForks;
 use super::tags::Tagging;
 use super::{Job, Judged, Origin, Role, Streams};
 use crate::error::Result;
 use crate::proc::handle::{Delivery, send};
-use crate::proc::limits::{Tag, mark_of};
+use crate::proc::limits::{Change, Tag, mark_of};
 use crate::proc::process::{Process, is_hidden, ticks_now};
 use crate::proc::procfs::{Dir, Pid};
 
@@ -27,6 +28,16 @@ pub enum Candidate {
 }
 
 impl Candidate {
+    /// The snapshot that it comes with.
+    pub fn process(&self) -> Option<&Process> {
+        match self {
+            Self::Added { process, .. } | Self::Claimed { process, .. } | Self::Orphan(process) => {
+                Some(process)
+            }
+            Self::Child { .. } | Self::Member(_) => None,
+        }
+    }
+
     pub fn origin(&self) -> Origin {
         if let &Self::Added { origin, .. } = self { origin } else { Origin::Found }
     }
@@ -46,6 +57,7 @@ pub struct Observation {
     pub listed_at: u64,
     /// `None` while no ladder has begun.
     pub tagging: Option<Tagging>,
+    pub old_forks: OldForks,
     pub mark: Option<u64>,
     pub streams: Streams,
     /// It appeared during the forced step, and was killed on sight.
@@ -91,7 +103,7 @@ impl Job {
             return Ok(Finding::Gone);
         };
         if place.is_none() && self.ladder.as_ref().is_some_and(|ladder| ladder.forcing) {
-            seen.killed = self.halt(proc, candidate, &seen.process)?;
+            seen.killed = self.halt(proc, candidate, &seen)?;
         }
         Ok(Finding::Seen(Box::new(seen)))
     }
@@ -127,22 +139,40 @@ impl Job {
             (tagging, change, streams) = (Some(first), made, Streams::stdin_of(dir));
         }
         let mark = if member.is_none() && !self.only_descends { mark_of(proc, pid)? } else { None };
+        let is_marked = mark.or(member.and_then(|it| it.mark)).is_some_and(|mark| self.claims.has_mark(mark));
+        let had_tag = |change: Change| self.is_own_ladder(Tag::decode(change.old).map(|tag| tag.ladder));
+        let old_forks = match (change, member) {
+            (Some(change), _) if !is_marked && !had_tag(change) => OldForks::of(dir)?,
+            (None, Some(member)) => member.old_forks.remaining(dir)?,
+            _ => OldForks::default(),
+        };
         let listed_at = ticks_now();
         // This read is pinned, so it also proves that the calls by pid above reached the right process.
         let Some(children) = self.family.children(&process, dir)? else {
             change.inspect(|change| change.take_back());
             return Ok(None);
         };
-        Ok(Some(Observation { process, children, listed_at, tagging, mark, streams, killed: false }))
+        Ok(Some(Observation {
+            process,
+            children,
+            listed_at,
+            tagging,
+            old_forks,
+            mark,
+            streams,
+            killed: false,
+        }))
     }
 
     /// Keeps a member that appeared during the forced step from starting more. Says whether that killed it.
-    fn halt(&self, proc: &Dir, candidate: &Candidate, process: &Process) -> Result<bool> {
+    fn halt(&self, proc: &Dir, candidate: &Candidate, seen: &Observation) -> Result<bool> {
+        let process = &seen.process;
         // Stopped, a fork bomb fills its own process limit, whereas each kill would make it room. But
         // only SIGKILL aborts a fork in progress, which is all that an orphan on the run ever does.
         let signal = match *candidate {
             _ if self.role_of(candidate, process) == Role::Cleaner => return Ok(false),
             Candidate::Child { .. } => libc::SIGSTOP,
+            _ if seen.old_forks.any() => libc::SIGSTOP,
             _ => libc::SIGKILL,
         };
         Ok(send(proc, process, signal)? == Delivery::Sent && signal == libc::SIGKILL)

@@ -197,7 +197,7 @@ impl Job {
         let elsewhere = session_of(own_pid()) != Some(sid) && !self.by_pid.contains_key(&sid);
         let suspicious =
             sid != pid && exists(sid) || !self.spared.is_empty() || process.age() > OLD_ENOUGH_TO_JUDGE;
-        let doubtful = elsewhere && suspicious && !self.has_own_tag(&ids) && !process.is_dead();
+        let doubtful = elsewhere && suspicious && !self.is_own_ladder(ids.ladder) && !process.is_dead();
         if doubtful || self.needs_decision(&process) {
             undecided.push(process);
         } else {

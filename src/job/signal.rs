@@ -1,17 +1,16 @@
 //! Sends the members their signals: the graceful one, each in its turn, and SIGKILL.
 
 use super::order::Turn;
-use super::{Candidate, Fate, Group, Job, Ladder, Member, Order, Role};
+use super::{Fate, Group, Job, Ladder, Member, Order, Role};
 use crate::error::Result;
 use crate::proc::handle::{Delivery, Handle, send};
 use crate::proc::process::{Awaited, Process, ticks_now};
 use crate::proc::procfs::Dir;
 use crate::workers::guarded::{Lock, guarded, listing};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// From this many pages of memory on, helping a process to free them saves more than a thread costs.
 const LARGE: u64 = 16 << 10;
-const FORK_TIME: Duration = Duration::from_millis(2);
 const LONGEST_HELP: Duration = Duration::from_secs(1);
 
 /// Who gets the graceful signal.
@@ -27,10 +26,6 @@ pub enum Whom {
 }
 
 impl Member {
-    fn is_busy(&self) -> bool {
-        matches!(self.process.state, b'R' | b'D')
-    }
-
     fn awaits_kill(&self, group: Group) -> bool {
         self.group() == group && !matches!(self.fate, Fate::Killed | Fate::Denied)
     }
@@ -53,8 +48,7 @@ impl Job {
 
     fn signal_for(&mut self, ladder: &mut Ladder, whom: Whom) -> Result<Vec<Process>> {
         let proc = Dir::proc()?;
-        let first = ladder.signalled_at.is_none();
-        let already_sent = first && ladder.order == Order::AlreadySent;
+        let already_sent = ladder.signalled_at.is_none() && ladder.order == Order::AlreadySent;
         let due = if whom == Whom::Everybody {
             self.places(|it| it.group() == Group::Workers && matches!(it.fate, Fate::Untouched | Fate::Late))
         } else if already_sent || ladder.order == Order::AllAtOnce {
@@ -63,25 +57,23 @@ impl Job {
             self.due(&proc, ladder)?
         };
         self.pause_wrappers(&proc)?;
-        // A fork that was under way when a member was tagged gives a child without the tag, and only the
-        // parent leads to that one. So such a fork gets a moment to end, and the parent is asked again.
-        let forks_ended = Instant::now() + FORK_TIME;
-        for &at in &due {
-            while first && self.members[at].is_busy() && Instant::now() < forks_ended {
-                std::thread::sleep(FORK_TIME / 20);
-                self.look_again(&proc, at)?;
-            }
-        }
+        self.await_forks(&proc, ladder, &due)?;
         ladder.signalled_at.get_or_insert_with(ticks_now);
         let mut sruns = Vec::new();
         for at in due {
             let member = &self.members[at];
-            let may_be_forking = member.is_busy() || !member.is_tagged() || member.process.threads > 1;
+            let may_be_forking = !member.is_tagged()
+                || member.process.is_busy()
+                || member.process.threads > 1
+                || member.old_forks.any();
             if (may_be_forking || member.standing.has_waited) && !self.look_again(&proc, at)? {
                 continue;
             }
             self.members[at].note_handler(ladder.signal);
             let member = &self.members[at];
+            if member.is_held_by_fork() && !already_sent {
+                continue;
+            }
             let has_it =
                 already_sent || member.standing.has_waited && member.has_been_forwarded(ladder.signal);
             self.deliver(&proc, ladder, at, has_it)?;
@@ -94,27 +86,6 @@ impl Job {
             }
         }
         Ok(sruns)
-    }
-
-    /// Takes a new snapshot of a member, queues its new children, and says whether it is alive.
-    fn look_again(&mut self, proc: &Dir, parent: usize) -> Result<bool> {
-        let Some((process, dir)) = self.members[parent].process.repin(proc)? else {
-            self.members[parent].alive = false;
-            return Ok(false);
-        };
-        for pid in self.family.children(&process, &dir)?.unwrap_or_default() {
-            if !self.living_member(pid).map_or(Ok(false), |member| member.process.holds_pid(proc))?
-                && let Some(child) = Process::read(proc, pid)?
-                && child.ppid == process.pid
-                && !child.is_dead()
-                && !self.is_kept_out(&child)
-                && process.holds_pid(proc)?
-            {
-                self.candidates.push(Candidate::Claimed { process: child, parent });
-            }
-        }
-        self.members[parent].update(process);
-        Ok(self.members[parent].alive)
     }
 
     fn deliver(&mut self, proc: &Dir, ladder: &mut Ladder, at: usize, has_it: bool) -> Result<()> {
@@ -170,16 +141,13 @@ impl Job {
         }
     }
 
-    /// Stops the members that could not be tagged, since what they fork as they are killed would be lost.
-    /// Says whether any had not been seen stopped yet.
+    /// Stops the members whose child would be lost if they forked it as they were killed. Says whether
+    /// any had not been seen stopped yet.
     pub fn freeze(&mut self) -> Result<bool> {
         let proc = Dir::proc()?;
         let mut any = false;
-        for at in self.places(|member| member.awaits_kill(Group::Workers) && !member.is_tagged()) {
-            let process = &self.members[at].process;
-            if !matches!(process.state, b'T' | b't' | b'Z') {
-                any |= send(&proc, process, libc::SIGSTOP)? == Delivery::Sent;
-            }
+        for at in self.places(|member| member.awaits_kill(Group::Workers) && self.needs_freezing(member)) {
+            any |= send(&proc, &self.members[at].process, libc::SIGSTOP)? == Delivery::Sent;
         }
         Ok(any)
     }
@@ -189,8 +157,9 @@ impl Job {
         let proc = Dir::proc()?;
         self.ladder.iter_mut().for_each(|ladder| ladder.forcing = true);
         let places = self.places(|member| member.awaits_kill(group));
+        let is_large = |member: &Member| member.process.rss_pages >= LARGE && !member.may_hide_child();
         let (large, small): (Vec<usize>, Vec<usize>) =
-            places.into_iter().partition(|&at| self.members[at].process.rss_pages >= LARGE);
+            places.into_iter().partition(|&at| is_large(&self.members[at]));
         self.kill_each(&proc, small)?;
         if !large.is_empty() && !time_left.is_zero() {
             // The help must follow the signal at once, and it blocks on a wedged process.
@@ -220,9 +189,15 @@ impl Job {
 
     fn kill_each(&mut self, proc: &Dir, places: Vec<usize>) -> Result<()> {
         for at in places {
-            if self.members[at].fate != Fate::Killed {
-                let delivery = send(proc, &self.members[at].process, libc::SIGKILL)?;
-                self.settle(at, delivery, Fate::Killed);
+            let may_hide_child = self.members[at].may_hide_child();
+            if self.members[at].fate == Fate::Killed || may_hide_child && !self.look_again(proc, at)? {
+                continue;
+            }
+            let delivery = send(proc, &self.members[at].process, libc::SIGKILL)?;
+            self.settle(at, delivery, Fate::Killed);
+            // SIGKILL aborts a fork, so no child comes after this list.
+            if may_hide_child {
+                self.look_again(proc, at)?;
             }
         }
         Ok(())

@@ -13,7 +13,7 @@ pub struct ProcessIds {
     session: Pid,
     group: Pid,
     pub mark: Option<u64>,
-    ladder: Option<u32>,
+    pub ladder: Option<u32>,
 }
 
 /// The marks, sessions and groups that are the job's.
@@ -51,6 +51,10 @@ impl Claims {
         self.groups = untagged().map(|m| m.process.pgid).filter(|id| self.groups.contains(id)).collect();
     }
 
+    pub fn has_mark(&self, mark: u64) -> bool {
+        self.marks.contains_key(&mark)
+    }
+
     /// Whether the mark comes from the records of a user other than `uid`.
     pub fn is_foreign(&self, mark: u64, uid: u32) -> bool {
         matches!(self.marks.get(&mark), Some(&Some(only)) if only != uid)
@@ -86,14 +90,14 @@ impl Job {
     pub(super) fn is_tied(&self, ids: &ProcessIds) -> bool {
         // If a stranger holds the number, the group that was ours has gone.
         let ours = |claimed: &HashSet<Pid>, id| claimed.contains(&id) && !self.taken_by_stranger(id);
-        ids.mark.is_some_and(|mark| self.claims.marks.contains_key(&mark))
-            || self.has_own_tag(ids)
+        ids.mark.is_some_and(|mark| self.claims.has_mark(mark))
+            || self.is_own_ladder(ids.ladder)
             || ours(&self.claims.sessions, ids.session)
             || ours(&self.claims.groups, ids.group)
     }
 
-    pub(super) fn has_own_tag(&self, ids: &ProcessIds) -> bool {
-        self.ladder.as_ref().is_some_and(|ladder| ids.ladder == Some(ladder.id()))
+    pub(super) fn is_own_ladder(&self, id: Option<u32>) -> bool {
+        self.ladder.as_ref().is_some_and(|ladder| id == Some(ladder.id()))
     }
 
     fn taken_by_stranger(&self, id: Pid) -> bool {

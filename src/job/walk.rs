@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::proc::process::Process;
 use crate::proc::procfs::Dir;
 use crate::workers::threads::{Effort, spread};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 /// How often one walk lists a member's children again because one of them vanished.
 const MOST_RELISTINGS: u32 = 8;
@@ -46,7 +46,9 @@ impl Job {
             self.family.refresh(proc)?;
         }
         while !self.candidates.is_empty() {
-            let candidates = std::mem::take(&mut self.candidates);
+            let (mut candidates, mut named) = (std::mem::take(&mut self.candidates), HashSet::default());
+            // A second look would take the tag of the first for one that the process was born with.
+            candidates.retain(|it| it.process().is_none_or(|process| named.insert(process.identity())));
             let findings = match spread(proc, &candidates, Effort::Walking, |proc, candidate| {
                 self.follow(proc, candidate)
             }) {
@@ -93,7 +95,7 @@ impl Job {
 
     /// Returns the member's place.
     fn record(&mut self, candidate: &Candidate, seen: Observation) -> usize {
-        let Observation { process, tagging, mark, streams, killed, .. } = seen;
+        let Observation { process, tagging, old_forks, mark, streams, killed, .. } = seen;
         let at = self.place_of(&process).unwrap_or(self.members.len());
         if at == self.members.len() {
             self.claims.note_mark(mark);
@@ -109,6 +111,7 @@ impl Job {
                 mark,
                 origin: candidate.origin(),
                 tagging: None,
+                old_forks: Default::default(),
                 streams: Default::default(),
                 standing: Default::default(),
             });
@@ -121,7 +124,7 @@ impl Job {
             member.fate = if killed { Fate::Killed } else { ladder.first_fate(&member.process, first) };
             member.streams = streams;
         }
-        member.tagging = tagging;
+        (member.tagging, member.old_forks) = (tagging, old_forks);
         at
     }
 }

@@ -17,6 +17,11 @@ pub struct Stat {
     /// It still runs its parent's program.
     pub only_forked: bool,
     pub kernel_thread: bool,
+    /// Minor page faults.
+    pub faults: u64,
+    /// Clock ticks of processor time, outside the kernel and inside it.
+    pub user_ticks: u64,
+    pub kernel_ticks: u64,
     pub threads: u32,
     /// Clock ticks between boot and the start of the process.
     pub start: u64,
@@ -52,6 +57,9 @@ impl Stat {
             in_foreground: field(7) != b"0" && field(8) == field(5),
             only_forked: number(field(9))? & PF_FORKNOEXEC != 0,
             kernel_thread: number(field(9))? & PF_KTHREAD != 0,
+            faults: number(field(10))?,
+            user_ticks: number(field(14))?,
+            kernel_ticks: number(field(15))?,
             threads: u32::try_from(number(field(20))?).ok()?,
             start: number(field(22))?,
             rss_pages: number(field(24))?,
@@ -82,6 +90,11 @@ impl Stat {
 
     pub fn ignores(&self, signal: i32) -> bool {
         has(self.ignored, signal)
+    }
+
+    /// Running, ready to run, or in a wait that most signals do not end.
+    pub fn is_busy(&self) -> bool {
+        matches!(self.state, b'R' | b'D')
     }
 
     pub fn main_thread_exited(&self) -> bool {

@@ -144,6 +144,15 @@ def test_with_no_thread_to_be_had_reap_works_and_a_scan_says_why_not(stage):
     stage.check(programs.work_without_threads, under=AS_NOBODY)
 
 
+@pytest.mark.parametrize("manner", ["polite", "with a handler", "from a thread", "deaf"])
+def test_a_fork_that_is_under_way_when_the_stop_begins_loses_no_child(stage, manner):
+    stage.start(programs.fork_slowly, manner)
+    root = Process(stage.pid("root"))
+    stage.tell("go"), time.sleep(0.003)
+    assert reap(root, grace=0 if manner == "deaf" else 4).ok
+    assert stage.newcomers() == []
+
+
 @needs_root
 def test_a_fork_bomb_at_its_process_limit_is_ended(stage):
     stage.start([*AS_NOBODY, "prlimit", "--nproc=150", *stage.program(programs.fork_bomb)])

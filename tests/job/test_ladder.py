@@ -7,6 +7,7 @@ import subprocess
 import threading
 
 import common
+import for_escapes
 import for_ladder as programs
 import psutil
 import pytest
@@ -52,8 +53,8 @@ def test_a_target_in_the_callers_group_is_signalled_singly(stage):
 
 @pytest.mark.parametrize("parent", ["polite", "deaf"])
 def test_nothing_escapes_from_a_parent_that_forks_while_it_is_stopped(stage, parent):
-    stage.start(programs.keep_forking, parent)
-    assert reap(stage.pid("parent"), grace=0.1).ok
+    stage.start(for_escapes.fork_600_sleepers, parent)
+    assert reap(stage.pid("ready"), grace=0.1).ok
     assert len(stage.events("all")) > 10 and not living(map(int, stage.events("all")))
 
 

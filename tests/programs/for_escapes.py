@@ -61,8 +61,9 @@ def double_fork_in_disguise():
         become(stay_under_a_title, env={})
 
 
-def fork_600_sleepers():
-    deaf()
+def fork_600_sleepers(manner="deaf"):
+    if manner == "deaf":
+        deaf()
     for number in range(600):
         if child():
             os.setsid()
@@ -70,7 +71,8 @@ def fork_600_sleepers():
             idle()
         if number == 20:
             ready("ready")
-        time.sleep(0.001)
+        time.sleep(0.001 if manner == "deaf" else 0)
+    idle()
 
 
 def end_the_main_thread():

@@ -6,7 +6,7 @@ import time
 
 import common
 import kit
-from kit import TOKEN, child, command_for, deaf, idle, libc, pid_of, ready
+from kit import TOKEN, child, command_for, deaf, idle, keep, libc, pid_of, ready, wait_for
 
 CLONE_NEWNS = 0x20000
 
@@ -129,6 +129,32 @@ def fork_bomb():
             os.fork()
         except OSError:
             time.sleep(0.01)
+
+
+def fork_slowly(manner):
+    """From "go" on, four children are nearly always inside a fork, as a large trainer that starts workers is."""
+    import mmap
+    import threading
+
+    def work():
+        wait_for("go")
+        for _ in range(50):
+            if child():
+                os.setsid()
+                idle()
+
+    memory = keep(mmap.mmap(-1, 512 << 20, mmap.MAP_PRIVATE))
+    memory.madvise(mmap.MADV_NOHUGEPAGE)
+    memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
+    for _ in range(4):
+        if child():
+            if manner == "deaf":
+                deaf()
+            elif manner != "polite":
+                libc.signal(signal.SIGTERM, libc._exit)
+            threading.Thread(target=work).start() if manner == "from a thread" else work()
+            idle()
+    idle("root")
 
 
 def leave_child_and_exec(*command):

@@ -28,19 +28,6 @@ def leader_with_orphan(leads):
     idle("root")
 
 
-def keep_forking(manner):
-    if manner == "deaf":
-        deaf()
-    for number in range(600):
-        if child():
-            os.setsid()
-            event("all", os.getpid())
-            idle()
-        if number == 40:
-            ready("parent")
-    idle()
-
-
 def leave_daemon_on_term():
     def handler(*_):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
