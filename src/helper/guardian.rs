@@ -24,6 +24,7 @@ use std::io::{Read, Write};
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, thread};
 
@@ -34,10 +35,15 @@ const POLL: Duration = Duration::from_millis(200);
 const BATCH: Duration = Duration::from_millis(100);
 /// Or within this for each record, since an interpreter reads them all and looks at all of their jobs.
 const BATCH_PER_RECORD: Duration = Duration::from_micros(100);
+/// On an overloaded node, timers wait up to this long for the last interpreter, or those would pile up.
+const LONGEST_DELAY: Duration = Duration::from_secs(5);
 /// Whoever killed the owner with a signal to everybody may not have got to the guardian yet.
 const LAST_SIGNALS: Duration = Duration::from_millis(5);
 /// The ladder is tried again if it is killed, or cannot start on a node that is short of memory.
 const TRIES: u32 = 5;
+
+/// The pid of the interpreter that was started last, or 0 once it has gone.
+static INTERPRETER: AtomicI32 = AtomicI32::new(0);
 
 struct Timer {
     due: Instant,
@@ -168,6 +174,12 @@ impl Guardian {
 
     fn finish_expired(&mut self) {
         let (now, mut names) = (Instant::now(), Vec::new());
+        if Stat::of(INTERPRETER.load(Relaxed)).is_some_and(|stat| stat.is_busy())
+            && self.timers.values().all(|timer| now.saturating_duration_since(timer.due) < LONGEST_DELAY)
+        {
+            self.next_timer = Some(now + BATCH);
+            return;
+        }
         for (name, timer) in self.timers.extract_if(|_, timer| timer.due <= now) {
             let lives =
                 |(pid, start)| Stat::of(pid).is_some_and(|stat| stat.start == start && !stat.is_dead());
@@ -212,8 +224,11 @@ fn finish(names: &[String], mut records: impl FnMut() -> Vec<u8>) {
         let mut command = Command::new(program);
         command.args(arguments).arg(std::process::id().to_string()).args(names).stdin(Stdio::piped());
         let Ok(mut child) = command.spawn() else { continue };
+        INTERPRETER.store(child.id() as i32, Relaxed);
         let _ = child.stdin.take().map(|mut input| input.write_all(&records()));
-        if child.wait().is_ok_and(|status| status.success()) {
+        let status = child.wait();
+        let _ = INTERPRETER.compare_exchange(child.id() as i32, 0, Relaxed, Relaxed);
+        if status.is_ok_and(|status| status.success()) {
             return;
         }
     }

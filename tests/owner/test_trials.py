@@ -199,8 +199,13 @@ def test_two_trial_threads_cannot_both_have_all_children(stage):
     assert Reaper(children=True).shutdown().ok and first.shutdown().ok
 
 
-def test_an_older_pool_keeps_the_workers_that_it_starts_under_a_newer_reaper(stage):
-    stage.check(programs.use_an_older_pool)
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_an_older_pool_keeps_the_workers_that_it_starts_under_a_newer_reaper(stage, method):
+    stage.check(programs.use_an_older_pool, method)
+
+
+def test_an_older_pool_that_is_tracked_ends(stage):
+    stage.check(programs.track_an_older_pool)
 
 
 def test_release_leaves_the_claim_of_another_reaper(stage):

@@ -149,15 +149,46 @@ def reap_the_own_forkserver():
     assert reaper.reap(server).ok and not server.is_alive()
 
 
-def use_an_older_pool():
+def use_an_older_pool(method):
+    """It replaces its worker before the shutdown, and again and again during it."""
+    import multiprocessing
+    import subprocess
+    import threading
+
+    import reaper
+
+    def work():
+        while not owner.report:
+            results.append(pool.apply_async(os.getpid).get(20))
+        results.append("whole")
+
+    results, worker = [], threading.Thread(target=work)
+    with multiprocessing.get_context(method).Pool(1, maxtasksperchild=1) as pool:
+        with reaper.Reaper(children=True, grace=1) as owner:
+            deaf = subprocess.Popen(
+                ["sh", "-c", "trap '' TERM; echo; exec sleep 100"], stdout=subprocess.PIPE
+            )
+            deaf.stdout.readline()
+            assert pool.apply(os.getpid) != pool.apply(os.getpid)
+            worker.start()
+        worker.join()
+        ended = [entry.pid for entry in owner.report.graceful + owner.report.forced]
+        assert owner.report.ok and ended == [deaf.pid] and results[-1] == "whole", (
+            owner.report,
+            ended,
+            results,
+        )
+
+
+def track_an_older_pool():
     import multiprocessing
 
     import reaper
 
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        with reaper.Reaper(children=True) as owner:
-            assert pool.apply(os.getpid) != pool.apply(os.getpid)
-        assert owner.report.ok and pool.apply_async(abs, [-1]).get(20) == 1
+    pool = multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1)
+    with reaper.Reaper(children=True) as owner:
+        assert owner.track(pool).apply(os.getpid) != pool.apply(os.getpid)
+    assert owner.report.ok and not multiprocessing.active_children()
 
 
 def fork_during_an_aspawn():

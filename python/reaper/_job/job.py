@@ -15,7 +15,7 @@ from .._base.process import is_running, recall, refreshed
 from .._native import Along, Group, JobCore, Member, Origin, Process, Role, Scope, identity_of
 from . import programs
 from .marks import Marks
-from .sparing import Protection, Reason, Sparing
+from .sparing import Reason, Sparing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,9 +75,9 @@ class Job:
         return job
 
     @classmethod
-    def of_tracked(cls, tracked: Iterable[HasProcesses], protection: Protection | None = None) -> Job:
+    def of_tracked(cls, tracked: Iterable[HasProcesses], sparing: Sparing | None = None) -> Job:
         """The processes of things that the caller has spawned or tracks."""
-        job, roots = cls(Sparing(protection)), []
+        job, roots = cls(sparing), []
         job.core.search(Scope.NEAR_CALLER)
         for each in tracked:
             roots += each.roots()

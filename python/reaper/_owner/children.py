@@ -12,6 +12,7 @@ from _thread import RLock
 from .._base.process import caller, resolve
 from .._job import programs
 from .._job.job import Job
+from .._job.sparing import Protection, Reason, Sparing
 from .._native import Process, children_of, mark_of, set_mark
 from .issuer import MarkIssuer, relabel
 from .tracked import Tracked
@@ -19,8 +20,10 @@ from .wrap import is_from_pools, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from typing import Any
+
+    from .._job.sparing import JobSoFar
 
 _open: list[AllChildren] = []
 """The oldest first."""
@@ -49,6 +52,10 @@ def _started_by_libraries() -> list[Any]:
     from .pools import started_by_libraries
 
     return started_by_libraries()
+
+
+def _pools_among(started: list[Any]) -> list[Tracked]:
+    return [wrap(each) for each in started if not hasattr(each, "pid")]
 
 
 class AllChildren(Tracked):
@@ -102,20 +109,38 @@ class AllChildren(Tracked):
             with _lock:
                 self._older = [each for each in (*self._older, target) if not wrap(each).spent()]
 
+    def claim(self, target: object) -> None:
+        """An older pool that is tracked ends with the rest."""
+        with _lock:
+            self._older = [each for each in self._older if each is not target]
+
     def pools(self) -> list[Tracked]:
-        """The pools to halt. An older one works on, and so is handed back the workers that it has started since."""
-        older = [root for each in self._older if not hasattr(each, "pid") for root in wrap(each).roots()]
-        if inherited := [root for root in older if mark_of(root) == self.mark]:
-            relabel(Job.of_processes(inherited), self.mark, self.outer_mark)
-        return [wrap(each) for each in self._newer() if not hasattr(each, "pid")]
+        """The pools to halt."""
+        return _pools_among(self._newer())
+
+    def sparing(self, protection: Protection) -> Sparing:
+        return _SparingOlderPools(protection, self) if _pools_among(self._older) else Sparing(protection)
+
+    def hand_back(self) -> set[Process]:
+        """An older pool works on, so the workers that it has started since lose the mark. Returns all of them."""
+        if not (pools := _pools_among(self._older)):
+            return set()
+        from .pools import await_new_workers
+
+        await_new_workers()
+        workers = {root for pool in pools for root in pool.roots()}
+        if marked := [worker for worker in workers if mark_of(worker) == self.mark]:
+            relabel(Job.of_processes(marked), self.mark, self.outer_mark)
+        return workers
 
     def roots(self) -> list[Process]:
-        started = [root for each in self._newer() if hasattr(each, "pid") and (root := resolve(each))]
+        started = {root for each in self._newer() if hasattr(each, "pid") and (root := resolve(each))}
         if self._older_children is None:
-            return list(
-                {*(root for root in started if mark_of(root) == self.mark), *self._children(self.mark)}
-            )
-        return list({*started, *self._children(self.outer_mark)} - self._older_children)
+            roots = {*(root for root in started if mark_of(root) == self.mark), *self._children(self.mark)}
+        else:
+            roots = {*started, *self._children(self.outer_mark)} - self._older_children
+        workers = self.hand_back()
+        return [root for root in roots - workers if root.is_alive()]
 
     def may_be_restarted(self) -> bool:
         """Whether the owner has a thread that could start a child again when it ends."""
@@ -136,3 +161,17 @@ class AllChildren(Tracked):
             for process in (caller(), programs.own_forkserver()):
                 if process and mark_of(process) == self.mark:
                     set_mark(process, self.outer_mark)
+        self.hand_back()
+
+
+class _SparingOlderPools(Sparing):
+    """Such a pool may start a worker at any moment of the ladder, and that one inherits the owner's mark."""
+
+    def __init__(self, protection: Protection, children: AllChildren) -> None:
+        super().__init__(protection)
+        self.judges_all = True
+        self._children = children
+
+    def of_found(self, processes: Sequence[Process], job: JobSoFar) -> dict[Process, Reason]:
+        workers = self._children.hand_back().intersection(processes)
+        return super().of_found(processes, job) | dict.fromkeys(workers, Reason("a worker of an older pool"))

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from multiprocessing.queues import SimpleQueue
-from threading import Thread, current_thread
+from threading import Thread, current_thread, get_ident
 from typing import TYPE_CHECKING, Any
 
 from .._base.deadline import Call, Deadline
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 _MOMENT = 0.5
 _LOKY = ("joblib.externals.loky.process_executor", "loky.process_executor")
+_STARTERS = ("_repopulate_pool_static", "_spawn_process", "_adjust_process_count", "_Popen")
+"""The functions in which the pools start their workers."""
+_START_TIME = 2.0
 
 
 def _do_nothing() -> None:
@@ -282,6 +285,17 @@ def wrap_pool(pool: Any) -> Tracked:
         if is_a(pool, module, name):
             return kind(pool)
     raise TypeError(f"cannot track {pool!r}: use children=True for other libraries' pools")
+
+
+def await_new_workers() -> None:
+    """Waits while another thread may have forked a worker that its pool does not list yet."""
+    from traceback import walk_stack
+
+    def is_starting_one() -> bool:
+        tops = [frame for thread, frame in sys._current_frames().items() if thread != get_ident()]
+        return any(frame.f_code.co_name in _STARTERS for top in tops for frame, _ in walk_stack(top))
+
+    Deadline(_START_TIME).wait_until(lambda: not is_starting_one())
 
 
 def started_by_libraries() -> list[Any]:

@@ -17,7 +17,7 @@ from .._job.job import Job
 from .._job.ladder import SETTLE, Ladder
 from .._job.outcome import warn_of_abandoned
 from .._job.policy import GRACE, KILL_WAIT, Policy, seconds
-from .._job.sparing import Protection
+from .._job.sparing import Protection, Sparing
 from .._native import SIGTERM, Order, identity_of, mark_of
 from . import exit
 from .guardian import Timer, guardian
@@ -159,6 +159,8 @@ class Reaper:
                 check_callback(function)
         it, known = self._look_up(target)
         it.name, it.cancel, it.force = name or it.name, cancel or it.cancel, force or it.force
+        if self._children:
+            self._children.claim(target)
         if not known:
             self._admit(it)
         self._require_open()
@@ -398,10 +400,11 @@ class Reaper:
         callbacks: Sequence[Callable[[], object]] = (),
         order: Order = Order.SAVERS_FIRST,
     ) -> Ladder:
-        pools = self._children.pools() if self._children and self._children in tracked else []
-        untracked = [pool for pool in pools if not self._registry.find(pool)]
+        children = self._children if self._children in tracked else None
+        untracked = [pool for pool in children.pools() if not self._registry.find(pool)] if children else []
         work = InProcessWork([*tracked, *untracked], callbacks, self._idle_timer)
-        return Ladder(Job.of_tracked(tracked, self._protection), policy, work, order=order)
+        sparing = children.sparing(self._protection) if children else Sparing(self._protection)
+        return Ladder(Job.of_tracked(tracked, sparing), policy, work, order=order)
 
 
 class _Spawning:
