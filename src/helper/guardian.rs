@@ -60,6 +60,8 @@ struct Guardian {
     timers: HashMap<String, Timer>,
     /// No timer is looked at before this.
     next_timer: Option<Instant>,
+    /// The timers that have run out and wait for an interpreter, each with the time since when.
+    expired: Vec<(String, Instant)>,
     pipes: HashMap<u64, File>,
     /// What the owner has yet to be told. It may be frozen, so this never waits for it.
     news: VecDeque<String>,
@@ -83,8 +85,8 @@ pub fn run(arguments: &[&CStr]) -> Option<i32> {
     let mut socket = unsafe { File::from_raw_fd(0) };
     let _ = socket.write(std::process::id().to_string().as_bytes());
 
-    let (records, timers, next_timer, pipes, news) = Default::default();
-    let mut guardian = Guardian { owner, stat, witness, records, timers, next_timer, pipes, news };
+    let (records, timers, next_timer, expired, pipes, news) = Default::default();
+    let mut guardian = Guardian { owner, stat, witness, records, timers, next_timer, expired, pipes, news };
     if guardian.watch(&mut socket, pidfd) {
         let died = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
         finish(&[String::new()], || {
@@ -173,28 +175,26 @@ impl Guardian {
     }
 
     fn finish_expired(&mut self) {
-        let (now, mut names) = (Instant::now(), Vec::new());
-        if Stat::of(INTERPRETER.load(Relaxed)).is_some_and(|stat| stat.is_busy())
-            && self.timers.values().all(|timer| now.saturating_duration_since(timer.due) < LONGEST_DELAY)
-        {
-            self.next_timer = Some(now + BATCH);
-            return;
-        }
+        let now = Instant::now();
         for (name, timer) in self.timers.extract_if(|_, timer| timer.due <= now) {
             let lives =
                 |(pid, start)| Stat::of(pid).is_some_and(|stat| stat.start == start && !stat.is_dead());
             if timer.root.is_none_or(lives) {
                 self.news.push_back(format!("expired {name}"));
             }
-            names.push(name);
+            self.expired.push((name, now));
         }
         let batch = BATCH.max(BATCH_PER_RECORD * self.records.len() as u32);
-        let earliest = if names.is_empty() { now } else { now + batch };
+        let earliest = if self.expired.is_empty() { now } else { now + batch };
         self.next_timer = self.timers.values().map(|timer| timer.due.max(earliest)).min();
-        if !names.is_empty() {
-            let records = self.all_records();
-            let _ = thread::Builder::new().spawn(move || finish(&names, || records.clone()));
+        let Some(&(_, first)) = self.expired.first() else { return };
+        if now - first < LONGEST_DELAY && Stat::of(INTERPRETER.load(Relaxed)).is_some_and(|it| it.is_busy()) {
+            self.next_timer = Some(earliest);
+            return;
         }
+        let names: Vec<_> = self.expired.drain(..).map(|(name, _)| name).collect();
+        let records = self.all_records();
+        let _ = thread::Builder::new().spawn(move || finish(&names, || records.clone()));
     }
 
     /// Each name and each text, ended by a NUL.

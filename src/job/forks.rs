@@ -4,8 +4,10 @@
 //! process is much later. Unless it has a mark, only the parent leads to that child. So the parent is
 //! asked for its children once more after the fork, and before it can die.
 
-use super::{Candidate, Job, Ladder, Member, Origin};
+use super::family::Family;
+use super::{Candidate, Job, Member, Origin};
 use crate::error::Result;
+use crate::proc::handle::send;
 use crate::proc::process::Process;
 use crate::proc::procfs::{Dir, words};
 use crate::proc::stat::{Stat, number};
@@ -17,8 +19,9 @@ const SHORT_WAIT: Duration = Duration::from_millis(2);
 const LONG_WAIT: Duration = Duration::from_secs(1);
 /// So many clock ticks outside the kernel are more than its rounding.
 const USER_TICKS: u64 = 2;
-/// So many inside it are more than a fork takes.
-const KERNEL_TICKS: u64 = 100;
+/// So many inside it are more than a fork takes, with one more for each so many pages of memory.
+const KERNEL_TICKS: u64 = 5;
+const PAGES_PER_TICK: u64 = 10_000;
 #[cfg(target_arch = "x86_64")]
 const FORKS: &[libc::c_long] = &[libc::SYS_clone, libc::SYS_clone3, libc::SYS_fork, libc::SYS_vfork];
 #[cfg(not(target_arch = "x86_64"))]
@@ -64,14 +67,13 @@ impl OldForks {
     /// Inside a fork a thread is busy, takes no page fault, and runs none of its own code.
     fn goes_on(&self, dir: &Dir, then: &Stat, now: &Stat) -> bool {
         let is_blocked_in_fork = || match dir.read(format!("task/{}/syscall", now.pid)).ok().flatten() {
-            Some(call) => {
-                words(&call).next().and_then(number).is_none_or(|call| FORKS.contains(&(call as _)))
-            }
+            Some(call) if call.starts_with(b"running") => true,
+            Some(call) => words(&call).next().and_then(number).is_some_and(|it| FORKS.contains(&(it as _))),
             None => self.is_younger_than(LONG_WAIT), // That file takes a debugger's rights.
         };
         now.faults == then.faults
             && now.user_ticks < then.user_ticks + USER_TICKS
-            && now.kernel_ticks < then.kernel_ticks + KERNEL_TICKS
+            && now.kernel_ticks < then.kernel_ticks + KERNEL_TICKS + now.rss_pages / PAGES_PER_TICK
             && (now.state == b'R' || now.state == b'D' && is_blocked_in_fork())
     }
 
@@ -90,39 +92,64 @@ impl Member {
         self.old_forks.any() || !self.is_tagged() && !matches!(self.process.state, b'T' | b't' | b'Z')
     }
 
-    /// A catcher whose only thread is still forking could not run its handler yet, and loses nothing by waiting.
-    pub(super) fn is_held_by_fork(&self) -> bool {
-        self.standing.catches && self.process.threads == 1 && self.old_forks.any()
-    }
-
-    fn awaits_fork(&self, ladder: &Ladder) -> bool {
-        let longest = if self.standing.catches { LONG_WAIT.min(ladder.patience) } else { Duration::ZERO };
+    fn awaits_fork(&self, patience: Duration) -> bool {
+        let longest = if self.standing.catches { LONG_WAIT.min(patience) } else { Duration::ZERO };
         self.alive && self.old_forks.any() && self.old_forks.is_younger_than(longest.max(SHORT_WAIT))
     }
 }
 
 impl Job {
     /// Gives the forks of these members time to end, before the graceful signal.
-    pub(super) fn await_forks(&mut self, proc: &Dir, ladder: &Ladder, places: &[usize]) -> Result<()> {
-        let (began, mut places) = (Instant::now(), places.to_vec());
-        loop {
-            places.retain(|&at| self.members[at].awaits_fork(ladder));
-            if places.is_empty() {
-                return Ok(());
-            }
+    pub(super) fn await_forks(&mut self, proc: &Dir, due: &[usize], patience: Duration) -> Result<()> {
+        let forking: Vec<_> =
+            due.iter().copied().filter(|&at| self.members[at].awaits_fork(patience)).collect();
+        let (began, mut places) = (Instant::now(), forking.clone());
+        while !places.is_empty() {
             std::thread::sleep(began.elapsed().max(SHORT_WAIT) / 20);
             places.iter().try_for_each(|&at| self.look_again(proc, at).map(drop))?;
+            places.retain(|&at| self.members[at].awaits_fork(patience));
         }
+        if !forking.is_empty() && matches!(self.family, Family::Table(_)) {
+            self.family.refresh(proc)?;
+            forking.into_iter().try_for_each(|at| self.look_again(proc, at).map(drop))?;
+        }
+        Ok(())
+    }
+
+    /// Whether nobody else suffers if a member is stopped. A parent such as `su` stops itself when its child
+    /// does, and the kernel hangs up on a whole group that is orphaned while one of it is stopped.
+    fn may_stop(&self, member: &Member, spares_group: bool) -> bool {
+        let process = &member.process;
+        let is_watched = member.origin == Origin::Root && !self.is_living_member(process.ppid);
+        let is_anchored =
+            process.pgid == process.sid || self.outside.values().any(|it| it.pgid == process.pgid);
+        !is_watched && (is_anchored || !spares_group)
+    }
+
+    /// Whether a catcher is to get its signal paused, since its fork has outlasted the wait. With one thread
+    /// it loses nothing by that, for it could not run its handler before the fork has ended.
+    pub(super) fn pauses_for_fork(&self, member: &Member) -> bool {
+        member.standing.catches
+            && member.process.threads == 1
+            && member.old_forks.any()
+            && self.may_stop(member, true)
+    }
+
+    /// Lets those go on whose child has been listed.
+    pub(super) fn resume_after_forks(&mut self, proc: &Dir) -> Result<()> {
+        for at in self.places(|member| member.standing.paused && member.has_had_signal()) {
+            if self.look_again(proc, at)? && !self.members[at].old_forks.any() {
+                send(proc, &self.members[at].process, libc::SIGCONT)?;
+                self.members[at].standing.paused = false;
+            }
+        }
+        Ok(())
     }
 
     /// Whether a member is to be stopped before it is killed, so that its last child can be listed.
     pub(super) fn needs_freezing(&self, member: &Member) -> bool {
-        let process = &member.process;
-        // Nobody outside the job may suffer for it. A parent such as `su` stops itself when its child does,
-        // and the kernel hangs up on a whole group that is orphaned while one of it is stopped.
-        let is_watched = member.origin == Origin::Root && !self.is_living_member(process.ppid);
-        let is_harmless = || !is_watched && self.spared.values().all(|it| it.pgid != process.pgid);
-        member.may_hide_child() && (!member.is_tagged() || is_harmless())
+        let spares_group = || self.spared.values().any(|it| it.pgid == member.process.pgid);
+        member.may_hide_child() && (!member.is_tagged() || self.may_stop(member, spares_group()))
     }
 
     /// Takes a new snapshot of a member, queues its new children, and says whether it is alive.

@@ -6,7 +6,7 @@
 
 use super::forks::OldForks;
 use super::tags::Tagging;
-use super::{Job, Judged, Origin, Role, Streams};
+use super::{Job, Judged, Origin, Role};
 use crate::error::Result;
 use crate::proc::handle::{Delivery, send};
 use crate::proc::limits::{Change, Tag, mark_of};
@@ -59,7 +59,6 @@ pub struct Observation {
     pub tagging: Option<Tagging>,
     pub old_forks: OldForks,
     pub mark: Option<u64>,
-    pub streams: Streams,
     /// It appeared during the forced step, and was killed on sight.
     pub killed: bool,
 }
@@ -130,13 +129,12 @@ impl Job {
         place: Option<usize>,
     ) -> Result<Option<Observation>> {
         let (pid, member) = (process.pid, place.map(|at| &self.members[at]));
-        let (mut tagging, mut change, mut streams) =
-            (member.and_then(|it| it.tagging), None, Streams::default());
+        let (mut tagging, mut change) = (member.and_then(|it| it.tagging), None);
         if let Some(known) = &mut tagging {
             known.tag = Tag::of(proc, pid)?;
         } else if let Some(ladder) = &self.ladder {
             let (first, made) = ladder.tag(&process, member.map_or(candidate.origin(), |it| it.origin));
-            (tagging, change, streams) = (Some(first), made, Streams::stdin_of(dir));
+            (tagging, change) = (Some(first), made);
         }
         let mark = if member.is_none() && !self.only_descends { mark_of(proc, pid)? } else { None };
         let is_marked = mark.or(member.and_then(|it| it.mark)).is_some_and(|mark| self.claims.has_mark(mark));
@@ -152,16 +150,7 @@ impl Job {
             change.inspect(|change| change.take_back());
             return Ok(None);
         };
-        Ok(Some(Observation {
-            process,
-            children,
-            listed_at,
-            tagging,
-            old_forks,
-            mark,
-            streams,
-            killed: false,
-        }))
+        Ok(Some(Observation { process, children, listed_at, tagging, old_forks, mark, killed: false }))
     }
 
     /// Keeps a member that appeared during the forced step from starting more. Says whether that killed it.

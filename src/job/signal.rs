@@ -48,6 +48,7 @@ impl Job {
 
     fn signal_for(&mut self, ladder: &mut Ladder, whom: Whom) -> Result<Vec<Process>> {
         let proc = Dir::proc()?;
+        self.resume_after_forks(&proc)?;
         let already_sent = ladder.signalled_at.is_none() && ladder.order == Order::AlreadySent;
         let due = if whom == Whom::Everybody {
             self.places(|it| it.group() == Group::Workers && matches!(it.fate, Fate::Untouched | Fate::Late))
@@ -57,7 +58,7 @@ impl Job {
             self.due(&proc, ladder)?
         };
         self.pause_wrappers(&proc)?;
-        self.await_forks(&proc, ladder, &due)?;
+        self.await_forks(&proc, &due, if whom == Whom::InTurn { ladder.patience } else { Duration::ZERO })?;
         ladder.signalled_at.get_or_insert_with(ticks_now);
         let mut sruns = Vec::new();
         for at in due {
@@ -71,9 +72,6 @@ impl Job {
             }
             self.members[at].note_handler(ladder.signal);
             let member = &self.members[at];
-            if member.is_held_by_fork() && !already_sent {
-                continue;
-            }
             let has_it =
                 already_sent || member.standing.has_waited && member.has_been_forwarded(ladder.signal);
             self.deliver(&proc, ladder, at, has_it)?;
@@ -91,7 +89,11 @@ impl Job {
     fn deliver(&mut self, proc: &Dir, ladder: &mut Ladder, at: usize, has_it: bool) -> Result<()> {
         let member = &self.members[at];
         let (mut delivery, mut fate) = (Delivery::Gone, Fate::Signalled);
+        let pauses = self.pauses_for_fork(member);
         if let Some(handle) = Handle::open(proc, &member.process)? {
+            if pauses {
+                handle.send(libc::SIGSTOP);
+            }
             let (noted, change) = ladder.note_signal(member.process.pid);
             if noted || has_it {
                 fate = Fate::SignalledElsewhere;
@@ -105,13 +107,14 @@ impl Job {
                 _ => ladder.signal,
             });
             match (delivery, change) {
+                (Delivery::Sent, _) if pauses => {}
                 (Delivery::Sent, _) => drop(handle.send(libc::SIGCONT)),
                 (_, Some(change)) => change.take_back(),
                 _ => {}
             }
         }
         self.members[at].standing.turn = Turn::Now;
-        self.members[at].standing.paused = false;
+        self.members[at].standing.paused = pauses;
         self.settle(at, delivery, fate);
         Ok(())
     }

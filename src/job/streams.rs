@@ -4,6 +4,7 @@ use super::{Job, Member, Role};
 use crate::error::Result;
 use crate::proc::process::Process;
 use crate::proc::procfs::Dir;
+use crate::workers::threads::{Effort, spread};
 use foldhash::HashMap;
 
 /// What a descriptor leads to, as `/proc` names it: `pipe:[7]`, or the path of a named pipe.
@@ -12,6 +13,7 @@ pub type Channel = Vec<u8>;
 #[derive(Default)]
 pub struct Streams {
     pub stdin: Option<Channel>,
+    stdin_is_known: bool,
     /// Standard output and error. They are read only when some member has a `stdin`.
     pub outputs: Option<Vec<Channel>>,
 }
@@ -24,23 +26,35 @@ fn channel(dir: &Dir, descriptor: &std::ffi::CStr) -> Option<Channel> {
 }
 
 impl Streams {
-    pub(super) fn stdin_of(dir: &Dir) -> Self {
-        Self { stdin: channel(dir, c"fd/0"), outputs: None }
-    }
-
     pub fn of(proc: &Dir, process: &Process) -> Result<Self> {
         let Some(dir) = process.living_dir(proc)? else {
-            return Ok(Self { stdin: None, outputs: Some(Vec::new()) });
+            return Ok(Self { outputs: Some(Vec::new()), ..Self::default() });
         };
         let outputs =
             [c"fd/1", c"fd/2"].into_iter().filter_map(|descriptor| channel(&dir, descriptor)).collect();
-        Ok(Self { outputs: Some(outputs), ..Self::stdin_of(&dir) })
+        Ok(Self { stdin: channel(&dir, c"fd/0"), stdin_is_known: true, outputs: Some(outputs) })
     }
 }
 
 impl Job {
+    /// Where nobody saves, a forked worker is not asked: only a new program or a subshell stands in a pipeline.
+    fn read_stdins(&mut self, proc: &Dir) -> Result<()> {
+        let any_saves = self.members.iter().any(|member| member.alive && member.standing.catches);
+        let may_read = |it: &Member| any_saves || !it.process.only_forked || it.role == Role::Shell;
+        let places = self.places(|it| it.awaits_signal() && !it.streams.stdin_is_known && may_read(it));
+        let stdins = spread(proc, &places, Effort::Reading, |proc, &at| {
+            Ok(self.members[at].process.dir(proc)?.and_then(|dir| channel(&dir, c"fd/0")))
+        })?;
+        for (at, stdin) in places.into_iter().zip(stdins) {
+            let streams = &mut self.members[at].streams;
+            (streams.stdin, streams.stdin_is_known) = (stdin, true);
+        }
+        Ok(())
+    }
+
     /// For each member that awaits the signal, a living member that writes to its standard input.
     pub(super) fn writers(&mut self, proc: &Dir) -> Result<HashMap<usize, usize>> {
+        self.read_stdins(proc)?;
         let mut readers: HashMap<Channel, Vec<usize>> = HashMap::default();
         for at in self.places(Member::awaits_signal) {
             if let Some(stdin) = &self.members[at].streams.stdin {

@@ -95,7 +95,7 @@ impl Job {
 
     /// Returns the member's place.
     fn record(&mut self, candidate: &Candidate, seen: Observation) -> usize {
-        let Observation { process, tagging, old_forks, mark, streams, killed, .. } = seen;
+        let Observation { process, tagging, old_forks, mark, killed, .. } = seen;
         let at = self.place_of(&process).unwrap_or(self.members.len());
         if at == self.members.len() {
             self.claims.note_mark(mark);
@@ -122,7 +122,6 @@ impl Job {
         if let (Some(ladder), Some(first), None, true) = (&self.ladder, tagging, member.tagging, member.alive)
         {
             member.fate = if killed { Fate::Killed } else { ladder.first_fate(&member.process, first) };
-            member.streams = streams;
         }
         (member.tagging, member.old_forks) = (tagging, old_forks);
         at

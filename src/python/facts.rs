@@ -78,7 +78,7 @@ pub fn exe_of(py: Python, process: &PyProcess) -> PyResult<Option<OsString>> {
 
 #[pyfunction]
 pub fn streams_of(py: Python, process: &PyProcess) -> PyResult<(Option<OsString>, Vec<OsString>)> {
-    let Streams { stdin, outputs } = process.ask(py, Streams::of)?;
+    let Streams { stdin, outputs, .. } = process.ask(py, Streams::of)?;
     Ok((stdin.map(|stdin| text(&stdin)), outputs.iter().flatten().map(|output| text(output)).collect()))
 }
 

@@ -144,13 +144,24 @@ def test_with_no_thread_to_be_had_reap_works_and_a_scan_says_why_not(stage):
     stage.check(programs.work_without_threads, under=AS_NOBODY)
 
 
-@pytest.mark.parametrize("manner", ["polite", "with a handler", "from a thread", "deaf"])
-def test_a_fork_that_is_under_way_when_the_stop_begins_loses_no_child(stage, manner):
+@pytest.mark.parametrize(
+    ("manner", "grace"),
+    [("polite", 4), ("with a handler", 4), ("with a handler", 0.01), ("from a thread", 4), ("deaf", 0)],
+)
+def test_a_fork_that_is_under_way_when_the_stop_begins_loses_no_child(stage, manner, grace):
     stage.start(programs.fork_slowly, manner)
     root = Process(stage.pid("root"))
     stage.tell("go"), time.sleep(0.003)
-    assert reap(root, grace=0 if manner == "deaf" else 4).ok
+    assert reap(root, grace=grace).ok
     assert stage.newcomers() == []
+
+
+@pytest.mark.parametrize("where", ["kernel", "its own code"])
+@pytest.mark.parametrize("grace", [0, 1000])
+def test_a_busy_catcher_is_signalled_and_not_left_paused(stage, where, grace):
+    shell = stage.start(["sh", "-c", '"$@"; :', "sh", *stage.program(programs.save_while_busy, where)])
+    stage.pid("busy"), reap(shell, grace=grace, force=False)
+    until(lambda: stage.events("busy") == ["TERM", "saved"])
 
 
 @needs_root

@@ -204,6 +204,10 @@ def test_an_older_pool_keeps_the_workers_that_it_starts_under_a_newer_reaper(sta
     stage.check(programs.use_an_older_pool, method)
 
 
+def test_an_older_pool_that_has_had_no_work_yet_is_older_too(stage):
+    stage.check(programs.use_an_older_executor_for_the_first_time)
+
+
 def test_an_older_pool_that_is_tracked_ends(stage):
     stage.check(programs.track_an_older_pool)
 

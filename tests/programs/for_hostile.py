@@ -157,6 +157,15 @@ def fork_slowly(manner):
     idle("root")
 
 
+def save_while_busy(where):
+    """Until it has been seen outside the kernel, it may as well be forking."""
+    kit.saves("busy", 0)
+    with open("/dev/urandom", "rb", buffering=0) as noise:
+        ready("busy")
+        while True:
+            noise.read(1 << 20 if where == "kernel" else 0)
+
+
 def leave_child_and_exec(*command):
     common.leave_child("roots")
     os.execvp(command[0], command)

@@ -180,6 +180,17 @@ def use_an_older_pool(method):
         )
 
 
+def use_an_older_executor_for_the_first_time():
+    from concurrent.futures import ProcessPoolExecutor
+
+    import reaper
+
+    with ProcessPoolExecutor(1) as executor:
+        with reaper.Reaper(children=True) as owner:
+            worker = executor.submit(os.getpid).result()
+        assert owner.report.ok and executor.submit(os.getpid).result() == worker
+
+
 def track_an_older_pool():
     import multiprocessing
 

@@ -200,9 +200,11 @@ class Ladder:
 
     def _kill(self) -> None:
         freezing = Deadline(SETTLE)
-        while self._core.freeze() and freezing.left:
-            self._job.look()
-        self._core.kill(Group.WORKERS, self._deadlines["forced"].left)
+        try:
+            while self._core.freeze() and freezing.left:
+                self._job.look()
+        finally:  # A Ctrl-C must not leave them frozen.
+            self._core.kill(Group.WORKERS, self._deadlines["forced"].left)
 
     def _let_cleaners_finish(self) -> None:
         """While a member survives, its tracker stays too, and cleans up after it later."""

@@ -20,7 +20,7 @@ from .wrap import is_from_pools, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
     from typing import Any
 
     from .._job.sparing import JobSoFar
@@ -54,6 +54,14 @@ def _started_by_libraries() -> list[Any]:
     return started_by_libraries()
 
 
+def _open_queues() -> list[Any]:
+    if "multiprocessing.queues" not in sys.modules:
+        return []
+    from .pools import open_queues
+
+    return open_queues()
+
+
 def _pools_among(started: list[Any]) -> list[Tracked]:
     return [wrap(each) for each in started if not hasattr(each, "pid")]
 
@@ -63,6 +71,7 @@ class AllChildren(Tracked):
 
     def __init__(self, serial: int, *, after_fork: bool) -> None:
         import threading
+        from weakref import WeakSet
 
         super().__init__(None)
         self.serial = serial
@@ -70,6 +79,7 @@ class AllChildren(Tracked):
         self._after_fork = after_fork
         self._thread = threading.current_thread()
         self._older = [] if after_fork else _started_by_libraries()
+        self._older_queues = WeakSet(() if after_fork else _open_queues())
         self._older_children: set[Process] | None = None
         """Only where the mark was refused."""
 
@@ -101,8 +111,16 @@ class AllChildren(Tracked):
         children = [each for each in children_of(caller()) if each != forkserver and mark_of(each) == mark]
         return [each for each in children if each.is_alive() and not programs.serves_others(each)]
 
+    def _is_older(self, started: Any) -> bool:
+        queue = getattr(started, "_call_queue", None)
+        return any(started is old for old in self._older) or queue in self._older_queues
+
     def _newer(self) -> list[Any]:
-        return [each for each in _started_by_libraries() if not any(each is old for old in self._older)]
+        return [each for each in _started_by_libraries() if not self._is_older(each)]
+
+    def _older_pools(self) -> list[Tracked]:
+        started = {id(each): each for each in (*self._older, *_started_by_libraries())}
+        return _pools_among(list(filter(self._is_older, started.values())))
 
     def ignore(self, target: object) -> None:
         if is_from_pools(target):
@@ -113,21 +131,28 @@ class AllChildren(Tracked):
         """An older pool that is tracked ends with the rest."""
         with _lock:
             self._older = [each for each in self._older if each is not target]
+            if queue := getattr(target, "_call_queue", None):
+                self._older_queues.discard(queue)
 
     def pools(self) -> list[Tracked]:
         """The pools to halt."""
         return _pools_among(self._newer())
 
     def sparing(self, protection: Protection) -> Sparing:
-        return _SparingOlderPools(protection, self) if _pools_among(self._older) else Sparing(protection)
+        return _SparingOlderPools(protection, self) if self._older_pools() else Sparing(protection)
 
-    def hand_back(self) -> set[Process]:
-        """An older pool works on, so the workers that it has started since lose the mark. Returns all of them."""
-        if not (pools := _pools_among(self._older)):
+    def hand_back(self, suspects: Iterable[Process]) -> set[Process]:
+        """An older pool works on, so the workers that it has started since lose the mark. Returns its workers.
+
+        That covers any of `suspects` that it has only just forked.
+        """
+        if not (pools := self._older_pools()):
             return set()
         from .pools import await_new_workers
 
-        await_new_workers()
+        starters = {each.pid for each in (caller(), programs.own_forkserver()) if each}
+        if any(each.ppid in starters for each in suspects):
+            await_new_workers([pool.target for pool in pools])
         workers = {root for pool in pools for root in pool.roots()}
         if marked := [worker for worker in workers if mark_of(worker) == self.mark]:
             relabel(Job.of_processes(marked), self.mark, self.outer_mark)
@@ -139,7 +164,7 @@ class AllChildren(Tracked):
             roots = {*(root for root in started if mark_of(root) == self.mark), *self._children(self.mark)}
         else:
             roots = {*started, *self._children(self.outer_mark)} - self._older_children
-        workers = self.hand_back()
+        workers = self.hand_back(roots)
         return [root for root in roots - workers if root.is_alive()]
 
     def may_be_restarted(self) -> bool:
@@ -161,7 +186,7 @@ class AllChildren(Tracked):
             for process in (caller(), programs.own_forkserver()):
                 if process and mark_of(process) == self.mark:
                     set_mark(process, self.outer_mark)
-        self.hand_back()
+        self.hand_back(())
 
 
 class _SparingOlderPools(Sparing):
@@ -173,5 +198,5 @@ class _SparingOlderPools(Sparing):
         self._children = children
 
     def of_found(self, processes: Sequence[Process], job: JobSoFar) -> dict[Process, Reason]:
-        workers = self._children.hand_back().intersection(processes)
+        workers = self._children.hand_back(processes).intersection(processes)
         return super().of_found(processes, job) | dict.fromkeys(workers, Reason("a worker of an older pool"))

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 _MOMENT = 0.5
 _LOKY = ("joblib.externals.loky.process_executor", "loky.process_executor")
-_STARTERS = ("_repopulate_pool_static", "_spawn_process", "_adjust_process_count", "_Popen")
-"""The functions in which the pools start their workers."""
+_STARTERS = {"_repopulate_pool_static": "pool", "_spawn_process": "self", "_adjust_process_count": "self"}
+"""The functions in which the pools start their workers, each with its name for the pool or its list of workers."""
 _START_TIME = 2.0
 
 
@@ -287,15 +287,23 @@ def wrap_pool(pool: Any) -> Tracked:
     raise TypeError(f"cannot track {pool!r}: use children=True for other libraries' pools")
 
 
-def await_new_workers() -> None:
-    """Waits while another thread may have forked a worker that its pool does not list yet."""
+def await_new_workers(pools: list[Any]) -> None:
+    """Waits while another thread may have forked a worker for one of these that it does not list yet."""
     from traceback import walk_stack
+
+    ours = {id(part) for pool in pools for part in (pool, getattr(pool, "_pool", pool))}
 
     def is_starting_one() -> bool:
         tops = [frame for thread, frame in sys._current_frames().items() if thread != get_ident()]
-        return any(frame.f_code.co_name in _STARTERS for top in tops for frame, _ in walk_stack(top))
+        frames = [frame for top in tops for frame, _ in walk_stack(top) if frame.f_code.co_name in _STARTERS]
+        return any(id(frame.f_locals.get(_STARTERS[frame.f_code.co_name])) in ours for frame in frames)
 
     Deadline(_START_TIME).wait_until(lambda: not is_starting_one())
+
+
+def open_queues() -> list[Any]:
+    """Among these is the `_call_queue` of each executor, even of one that has had no work and so cannot be found."""
+    return _copy(sys.modules["multiprocessing.util"]._afterfork_registry.values())
 
 
 def started_by_libraries() -> list[Any]:
