@@ -63,6 +63,16 @@ def stage(monkeypatch):
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
+@pytest.fixture
+def foreign_storage(stage):
+    """Stands in for a network file system: ramfs is none of the kinds that reaper knows to be local."""
+    mount = stage.folder / "ramfs"
+    mount.mkdir()
+    subprocess.run(["mount", "-t", "ramfs", "ramfs", mount], check=True)
+    yield mount
+    subprocess.run(["umount", "--lazy", mount], check=True)
+
+
 @pytest.fixture(scope="session")
 def crowd():
     """Starts a daemon of many idle processes in one of the benchmark's shapes, and returns its root."""

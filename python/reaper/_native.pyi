@@ -45,6 +45,7 @@ __all__ = [
     "in_session",
     "is_in_foreground",
     "is_kernel_thread",
+    "is_local",
     "is_wedged",
     "lineage",
     "load_cmdlines",
@@ -314,6 +315,9 @@ class Use:
     SHARED_MEMORY: ClassVar[Use]
 
 def has_library(name: str) -> bool: ...
+def is_local(path: str) -> bool:
+    """Whether no other node can have mounted its file system. It may block."""
+
 def exists_within(path: str, seconds: float) -> bool:
     """Raises TimeoutError if its file system hangs."""
 

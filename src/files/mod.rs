@@ -10,5 +10,5 @@ mod walk;
 pub use identity::identify;
 pub use remove::{Extent, remove};
 pub use survey::{Survey, survey};
-pub use usage::Usage;
+pub use usage::{Usage, is_local};
 pub use walk::Folder;

@@ -1,7 +1,7 @@
 //! Asks the kernel whether anybody uses a file. Its answer holds for every user and every container.
 
 use super::walk::{STEP, own_link};
-use rustix::fd::{AsRawFd, OwnedFd};
+use rustix::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -10,6 +10,7 @@ use std::ffi::CStr;
 /// tmpfs, ext4, XFS, btrfs, F2FS and ZFS. On an overlay a mapping holds another inode than the one that is
 /// leased, and on a network file system a refusal only means that the server has not delegated the file.
 const TRUTHFUL_LEASES: [u32; 6] = [0x0102_1994, 0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x2fc1_2fc1];
+const OVERLAY: u32 = 0x794c_7630;
 const F_SETSIG: libc::c_int = 10;
 const F_SETOWN_EX: libc::c_int = 15;
 const F_OWNER_TID: libc::c_int = 0;
@@ -27,6 +28,12 @@ pub enum Usage {
 
 pub fn has_truthful_leases(folder: &OwnedFd) -> bool {
     fs::fstatfs(folder).is_ok_and(|it| TRUTHFUL_LEASES.contains(&(it.f_type as u32)))
+}
+
+/// Whether it is on a file system that no other node can have mounted.
+pub fn is_local(file: BorrowedFd) -> bool {
+    fs::fstatfs(file)
+        .is_ok_and(|it| it.f_type as u32 == OVERLAY || TRUTHFUL_LEASES.contains(&(it.f_type as u32)))
 }
 
 /// While the descriptor that comes with `Unused` is open, whoever opens the file has to wait.

@@ -11,7 +11,9 @@ use pyo3::exceptions::PyTimeoutError;
 use pyo3::prelude::*;
 use std::ffi::{CStr, CString, OsString};
 use std::io::ErrorKind;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::time::Instant;
 
 pub const NO_ANSWER: &str = "its file system did not finish in time";
@@ -149,4 +151,9 @@ pub fn holders(
         wrap(found.unreadable),
         wrap(found.stuck),
     ))
+}
+
+#[pyfunction]
+pub fn is_local(py: Python, path: PathBuf) -> PyResult<bool> {
+    Ok(py.detach(|| std::fs::File::open(path).map(|file| files::is_local(file.as_fd())))?)
 }

@@ -55,7 +55,7 @@ mod _native {
         status_of, stop_tag_of, streams_of, wait_for,
     };
     #[pymodule_export]
-    use super::files::{exists_within, has_library, holders, identify, remove, survey};
+    use super::files::{exists_within, has_library, holders, identify, is_local, remove, survey};
     #[pymodule_export]
     use super::job::{PyJob, PyMember};
     #[pymodule_export]

@@ -28,14 +28,10 @@ PIDFD_SEND_SIGNAL, PIDFD_OPEN, CLOSE_RANGE = 424, 434, 436
 
 
 @pytest.fixture
-def scratch(stage):
+def scratch(foreign_storage):
     """A file where leases prove nothing, so that the processes have to be asked who maps it."""
-    mount = stage.folder / "ramfs"
-    mount.mkdir()
-    subprocess.run(["mount", "-t", "ramfs", "ramfs", mount], check=True)
-    (mount / "scratch").touch()
-    yield mount / "scratch"
-    subprocess.run(["umount", "--lazy", mount], check=True)
+    (foreign_storage / "scratch").touch()
+    return foreign_storage / "scratch"
 
 
 @needs_fuse

@@ -1,8 +1,10 @@
 """What state files prove, and what they only suggest."""
 
+import os
 import shlex
 import shutil
 import signal
+import time
 
 import common
 import for_stop as programs
@@ -28,6 +30,26 @@ def test_another_hosts_state_stops_the_stop(stage, line):
     (stage.folder / "a.env").write_text(f"{line}\n")
     result = stop(stage)
     assert result.returncode == 3 and "started on host" in result.stderr and alive(pid)
+
+
+@pytest.mark.parametrize(
+    ("host", "later", "code"), [("", 0, 0), ("", 60, 2), ("HOST=localhost", 60, 0)], ids=str
+)
+def test_on_shared_storage_a_pid_needs_a_host_or_the_files_age(stage, foreign_storage, host, later, code):
+    pid, file = sleeper(stage), foreign_storage / "a.pid"
+    file.write_text(f"{pid}\n"), file.with_suffix(".env").write_text(host)
+    os.utime(file, (time.time() + later,) * 2)
+    assert stage.reaper("stop", "a", "--state-dir", foreign_storage).returncode == code
+    assert alive(pid) == file.exists() == bool(code)
+
+
+def test_on_shared_storage_a_pid_file_that_names_no_host_is_never_stale(stage, foreign_storage):
+    (foreign_storage / "a.pid").write_text("4000000\n")
+    stopped = stage.reaper("stop", "a", "--state-dir", foreign_storage)
+    assert stopped.returncode == 0 and "another node" in stopped.stderr and "removed" not in stopped.stdout
+    started = stage.reaper("run", "--name", "a", "--state-dir", foreign_storage, "--", "true")
+    assert started.returncode == 125 and "another node" in started.stderr
+    assert (foreign_storage / "a.pid").read_text() == "4000000\n"
 
 
 @pytest.mark.parametrize(

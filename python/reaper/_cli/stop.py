@@ -192,4 +192,6 @@ def _summarise(stopped: Stopped, *, has_files: bool) -> tuple[str, str]:
         for entry in [entry for entry in report.forced if entry.reason != "killed"][:_MOST_LISTED]:
             output.note(f"  {entry}")
         return "stopped", f"stopped {count(ended, 'process')} in {report.elapsed:.1f}s{killed}{outcome}"
-    return "not running", ("not running, stale state removed" if has_files else "not running") + outcome
+    return "not running", (
+        "not running, stale state removed" if stopped.removed_files else "not running"
+    ) + outcome

@@ -122,6 +122,10 @@ def _claim(files: StateFiles) -> None:
         starting = not run.pids and not run.before_this_boot and is_running(run.supervisor)
         if starting or target.doubtful or target.job().living():
             raise ValueError(taken)
+        if run.may_be_foreign:
+            raise ValueError(
+                f"{earlier.pid_path} names no host, so its run may be on another node: if not, delete it"
+            )
         earlier.remove()
     try:
         files.claim()

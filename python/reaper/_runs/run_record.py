@@ -25,6 +25,8 @@ class Run:
         self.hosts = [
             variables[name] for name in ("REAPER_HOST", *state_format.HOST_NAMES) if name in variables
         ]
+        self.may_be_foreign = False
+        """Its files are on shared storage and name no host, so the pids may be another node's."""
         if pids and variables.get("REAPER_PID", str(pids[0])) != str(pids[0]):
             variables = {}  # They are an earlier run's.
         self.pids = pids

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 from .._base.deadline import Deadline, call_with_deadline
 from .._base.settings import open_without_waiting, refuse_if_planted
+from .._native import is_local
 from . import state_format
 from .run_record import EXIT_STATUS, Run, claim_text, is_only_state, is_reapers
 
@@ -93,7 +94,10 @@ class StateFiles:
                 del self._versions[self.env_path]
             return None if variables is None else Run(pids, written, hosts | variables, env_written)
 
-        return self._load(self.env_path, parse) or (Run(pids, written, hosts) if found else None)
+        run = self._load(self.env_path, parse) or (Run(pids, written, hosts) if found else None)
+        if run and run.pids and not run.hosts:
+            run.may_be_foreign = not is_local(self.pid_path)
+        return run
 
     def pids_of_other_runs(self) -> set[int]:
         """Those in the folder's other pid files."""

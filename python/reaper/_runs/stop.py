@@ -33,6 +33,7 @@ class Stopped:
     def __init__(self, report: Report) -> None:
         self.report = report
         self.interrupted = False
+        self.removed_files = False
         self.exit_status: int | None = None
         """The command's `returncode`, where that is known."""
         self.doubtful: list[Process] = []
@@ -97,7 +98,13 @@ def stop(
 
 def conclude(stopped: Stopped, files: StateFiles, run: Run, note: Callable[[str], None]) -> None:
     """Learns the command's exit status from `run`, and removes the state files if nothing is left."""
-    ended = not stopped.report.abandoned
+    report = stopped.report
+    ended = not report.abandoned
+    if ended and run.may_be_foreign and not (report.graceful or report.forced):
+        note(
+            "its state files stay: they are on shared storage and name no host, so it may run on another node"
+        )
+        return
     if (
         ended
         and not run.before_this_boot
@@ -110,5 +117,6 @@ def conclude(stopped: Stopped, files: StateFiles, run: Run, note: Callable[[str]
         if ended:
             with files.locked():
                 files.remove()
+            stopped.removed_files = True
     except OSError as error:
         note(f"its state files stay: {cause(error)}")

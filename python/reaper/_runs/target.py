@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _CLOCK_SLACK = 2.0
 """A process that started up to this long after the file was written may still be the one it names."""
 _IN_GROUP = "in the recorded group, which may be another run's by now"
+_OLDER = "older than the pid file, which is on shared storage and names no host"
 _AS_OLD = "an orphan that is as old as the pid file, whose own process has gone"
 
 
@@ -76,12 +77,16 @@ class Target:
         except ValueError:  # A thread holds the number now.
             process = None
         if process and (_predates(process, run.written) if run.start is None else recall((pid, run.start))):
-            self._take_process(process)
+            if _may_be_another_nodes(run, process):
+                self.doubtful[process] = _OLDER
+            else:
+                self._take_process(process)
         elif process:
             self.notes.append(f"pid {pid} now belongs to another process ({process.comm}): left alone")
         elif group := _native.in_group(pid):
             # A group's number is not reused while it has a member, so one old member vouches for all.
-            if any(mark_of(each) == run.mark if run.mark else _predates(each, run.written) for each in group):
+            old = (each for each in group if not _may_be_another_nodes(run, each))
+            if any(mark_of(each) == run.mark if run.mark else _predates(each, run.written) for each in old):
                 self._take_group(pid, group)
             elif not run.mark and not _is_callers(pid):
                 self.doubtful |= dict.fromkeys(group, _IN_GROUP)
@@ -166,6 +171,11 @@ def _without_ports(pids: list[int]) -> list[int]:
 
 def _is_callers(pgid: int) -> bool:
     return any(process.pgid == pgid for process in _native.lineage())
+
+
+def _may_be_another_nodes(run: Run, process: Process) -> bool:
+    """On any node, some old process may hold the pid. One that started as the file was written is the run."""
+    return run.may_be_foreign and process.start_time < run.written - _CLOCK_SLACK
 
 
 def _predates(process: Process, written: float) -> bool:
