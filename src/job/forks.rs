@@ -41,7 +41,7 @@ fn stat(dir: &Dir, path: &str) -> Result<Option<Stat>> {
 impl OldForks {
     /// To be called after the tag is written, and before the children are listed.
     pub(super) fn of(dir: &Dir) -> Result<Self> {
-        if stat(dir, "stat")?.is_none_or(|whole| whole.threads == 1 && !whole.is_busy()) {
+        if dir.stat()?.is_none_or(|whole| whole.threads == 1 && !whole.is_busy()) {
             return Ok(Self::default());
         }
         let mut threads = Vec::new();

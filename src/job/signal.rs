@@ -90,7 +90,7 @@ impl Job {
         let member = &self.members[at];
         let (mut delivery, mut fate) = (Delivery::Gone, Fate::Signalled);
         let pauses = self.pauses_for_fork(member);
-        if let Some(handle) = Handle::open(proc, &member.process)? {
+        if let Some(handle) = Handle::for_sending(proc, &member.process)? {
             if pauses {
                 handle.send(libc::SIGSTOP);
             }

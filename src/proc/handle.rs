@@ -5,6 +5,7 @@ use crate::proc::process::{Process, exists, own_pid};
 use crate::proc::procfs::{Dir, Pid};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::{AsRawFd, OwnedFd};
+use rustix::path::DecInt;
 use rustix::process::{PidfdFlags, pidfd_open};
 use std::time::{Duration, Instant};
 
@@ -56,6 +57,16 @@ impl<'a> Handle<'a> {
         Ok(process.holds_pid(proc)?.then_some(Self { process, pidfd }))
     }
 
+    /// One that serves only to `send`. The process's folder does for a pidfd there, and costs less.
+    pub fn for_sending(proc: &Dir, process: &'a Process) -> Result<Option<Self>> {
+        match proc.folder(DecInt::new(process.pid)) {
+            Ok(Some(dir)) if process.is_behind(&dir) => {
+                Ok(Some(Self { process, pidfd: Some(dir.into_fd()) }))
+            }
+            _ => Self::open(proc, process),
+        }
+    }
+
     pub fn send(&self, signal: i32) -> Delivery {
         let pid = self.process.pid;
         if pid <= 1 || pid == own_pid() || self.process.kernel_thread {
@@ -101,7 +112,7 @@ impl<'a> Handle<'a> {
 }
 
 pub fn send(proc: &Dir, process: &Process, signal: i32) -> Result<Delivery> {
-    Ok(Handle::open(proc, process)?.map_or(Delivery::Gone, |handle| handle.send(signal)))
+    Ok(Handle::for_sending(proc, process)?.map_or(Delivery::Gone, |handle| handle.send(signal)))
 }
 
 /// Waits until some of the processes are dead, and returns their places. A signal to this thread ends the wait.

@@ -110,7 +110,7 @@ impl Process {
     pub fn behind(dir: &Dir) -> Result<Option<Self>> {
         let now = ticks_now();
         let Some(status) = dir.status(c"") else { return Ok(None) };
-        let Some(stat) = dir.read(c"stat")?.and_then(|line| Stat::parse(&line)) else { return Ok(None) };
+        let Some(stat) = dir.stat()? else { return Ok(None) };
         let mut serial = None;
         if stat.start >= now {
             serial = handle::serial(stat.pid);
@@ -121,10 +121,15 @@ impl Process {
         Ok(Some(Self { stat, uid: status.st_uid, inode: status.st_ino, serial }))
     }
 
+    /// Proof that a folder pins this very process. False proves nothing.
+    pub fn is_behind(&self, dir: &Dir) -> bool {
+        dir.status(c"").is_some_and(|status| status.st_ino == self.inode)
+    }
+
     /// The folder of this very process. Mostly that takes no new snapshot.
     pub fn dir(&self, proc: &Dir) -> Result<Option<Dir>> {
         match proc.process(self.pid)? {
-            Some(dir) if dir.status(c"").is_some_and(|status| status.st_ino == self.inode) => Ok(Some(dir)),
+            Some(dir) if self.is_behind(&dir) => Ok(Some(dir)),
             _ => Ok(self.repin(proc)?.map(|(_, dir)| dir)),
         }
     }

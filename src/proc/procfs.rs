@@ -1,13 +1,14 @@
 //! Reads `/proc` as bytes, relative to open folders. What has gone or is hidden reads as `None`.
 
 use crate::error::{Error, Result};
-use crate::proc::stat::number;
+use crate::proc::stat::{Stat, number};
 use rustix::buffer::spare_capacity;
 use rustix::fd::OwnedFd;
 use rustix::fs::{self, AtFlags, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 use rustix::path::{Arg, DecInt};
 use std::mem::MaybeUninit;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub type Pid = i32;
@@ -16,7 +17,10 @@ pub const LARGEST_PID: Pid = 1 << 22;
 
 /// An open folder under `/proc`. One of a process pins it: once that process has been collected,
 /// nothing more can be read through it, whoever holds the pid by then.
-pub struct Dir(OwnedFd);
+pub struct Dir {
+    fd: OwnedFd,
+    stat: OnceLock<File>,
+}
 
 /// An open file under `/proc`.
 pub struct File(OwnedFd);
@@ -30,8 +34,12 @@ fn unless_gone<T>(result: rustix::io::Result<T>) -> Result<Option<T>> {
 }
 
 impl Dir {
+    fn new(fd: OwnedFd) -> Self {
+        Self { fd, stat: OnceLock::new() }
+    }
+
     pub fn proc() -> Result<Self> {
-        Ok(Self(fs::open("/proc", OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
+        Ok(Self::new(fs::open("/proc", OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
     }
 
     /// Opens `/proc`, and makes sure that its pids are the ones that this process's signals reach.
@@ -62,12 +70,12 @@ impl Dir {
     }
 
     pub fn process(&self, pid: Pid) -> Result<Option<Self>> {
-        Ok(self.open_at(DecInt::new(pid), OFlags::PATH)?.map(Self))
+        Ok(self.open_at(DecInt::new(pid), OFlags::PATH)?.map(Self::new))
     }
 
     /// Opens a folder so that it can also be listed.
     pub fn folder(&self, path: impl Arg) -> Result<Option<Self>> {
-        Ok(self.open_at(path, OFlags::DIRECTORY)?.map(Self))
+        Ok(self.open_at(path, OFlags::DIRECTORY)?.map(Self::new))
     }
 
     pub fn file(&self, path: impl Arg) -> Result<Option<File>> {
@@ -75,7 +83,17 @@ impl Dir {
     }
 
     fn open_at(&self, path: impl Arg, flags: OFlags) -> Result<Option<OwnedFd>> {
-        unless_gone(fs::openat(&self.0, path, flags | OFlags::CLOEXEC, Mode::empty()))
+        unless_gone(fs::openat(&self.fd, path, flags | OFlags::CLOEXEC, Mode::empty()))
+    }
+
+    /// The `stat` of the process that this folder pins. The file stays open, which halves the cost of a second look.
+    pub fn stat(&self) -> Result<Option<Stat>> {
+        if self.stat.get().is_none()
+            && let Some(file) = self.file(c"stat")?
+        {
+            let _ = self.stat.set(file);
+        }
+        Ok(self.stat.get().map_or(Ok(None), |file| file.read(false))?.and_then(|line| Stat::parse(&line)))
     }
 
     /// Reads a file that the kernel hands over in one piece: `stat`, `cmdline`, `environ`, `limits`.
@@ -89,22 +107,26 @@ impl Dir {
     }
 
     pub fn link(&self, path: impl Arg) -> Option<Vec<u8>> {
-        fs::readlinkat(&self.0, path, Vec::new()).ok().map(|target| target.into_bytes())
+        fs::readlinkat(&self.fd, path, Vec::new()).ok().map(|target| target.into_bytes())
     }
 
     /// The status of an entry, or with `""` of the folder itself.
     pub fn status(&self, path: impl Arg) -> Option<fs::Stat> {
-        fs::statat(&self.0, path, AtFlags::EMPTY_PATH).ok()
+        fs::statat(&self.fd, path, AtFlags::EMPTY_PATH).ok()
+    }
+
+    pub fn into_fd(self) -> OwnedFd {
+        self.fd
     }
 
     pub fn fd(&self) -> &OwnedFd {
-        &self.0
+        &self.fd
     }
 
     /// Calls `found` with the number and inode of each numbered entry of a folder that `folder` opened.
     pub fn each_number(&self, mut found: impl FnMut(i32, u64)) -> Result<()> {
         let mut buffer = [MaybeUninit::uninit(); 8192];
-        let mut entries = RawDir::new(&self.0, &mut buffer);
+        let mut entries = RawDir::new(&self.fd, &mut buffer);
         while let Some(entry) = entries.next() {
             let Some(entry) = unless_gone(entry)? else { break };
             if let Some(number) = pid(entry.file_name().to_bytes()) {
