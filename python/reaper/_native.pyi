@@ -316,7 +316,7 @@ class Use:
 
 def has_library(name: str) -> bool: ...
 def is_local(path: str) -> bool:
-    """Whether no other node can have mounted its file system. It may block."""
+    """Whether it is on one of this node's own disks, or in its memory. It may block."""
 
 def exists_within(path: str, seconds: float) -> bool:
     """Raises TimeoutError if its file system hangs."""

@@ -30,7 +30,7 @@ pub fn has_truthful_leases(folder: &OwnedFd) -> bool {
     fs::fstatfs(folder).is_ok_and(|it| TRUTHFUL_LEASES.contains(&(it.f_type as u32)))
 }
 
-/// Whether it is on a file system that no other node can have mounted.
+/// Whether it is on one of this node's own disks, or in its memory.
 pub fn is_local(file: BorrowedFd) -> bool {
     fs::fstatfs(file)
         .is_ok_and(|it| it.f_type as u32 == OVERLAY || TRUTHFUL_LEASES.contains(&(it.f_type as u32)))

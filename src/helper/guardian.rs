@@ -175,10 +175,12 @@ impl Guardian {
     }
 
     fn finish_expired(&mut self) {
-        let now = Instant::now();
+        let (now, mut may_wait) = (Instant::now(), true);
         for (name, timer) in self.timers.extract_if(|_, timer| timer.due <= now) {
             let lives =
                 |(pid, start)| Stat::of(pid).is_some_and(|stat| stat.start == start && !stat.is_dead());
+            // An idle owner may wake and start more, so its records are copied at once.
+            may_wait &= timer.root.is_some();
             if timer.root.is_none_or(lives) {
                 self.news.push_back(format!("expired {name}"));
             }
@@ -188,7 +190,8 @@ impl Guardian {
         let earliest = if self.expired.is_empty() { now } else { now + batch };
         self.next_timer = self.timers.values().map(|timer| timer.due.max(earliest)).min();
         let Some(&(_, first)) = self.expired.first() else { return };
-        if now - first < LONGEST_DELAY && Stat::of(INTERPRETER.load(Relaxed)).is_some_and(|it| it.is_busy()) {
+        may_wait &= now - first < LONGEST_DELAY;
+        if may_wait && Stat::of(INTERPRETER.load(Relaxed)).is_some_and(|it| it.is_busy()) {
             self.next_timer = Some(earliest);
             return;
         }

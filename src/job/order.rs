@@ -169,10 +169,11 @@ impl Job {
     pub fn possible_wrappers(&mut self) -> Vec<Process> {
         let Some(ladder) = &self.ladder else { return Vec::new() };
         let (signal, leader_first) = (ladder.signal, ladder.order == Order::LeaderFirst);
+        let interrupts = ladder.order == Order::AfterInterrupt;
         let below = self.survey(signal).1;
         let unasked = self.members.iter_mut().zip(below).filter(|(member, below)| {
-            let wraps =
-                below.catcher.is_some() || (leader_first || member.standing.catches) && below.any.is_some();
+            let may_catch = leader_first || interrupts || member.standing.catches;
+            let wraps = below.catcher.is_some() || may_catch && below.any.is_some();
             let unasked = wraps && member.role == Role::Ordinary && !member.standing.asked_if_wrapper;
             member.awaits_signal() && (unasked || member.standing.renamed)
         });
@@ -228,7 +229,7 @@ impl Job {
                 self.check(proc, at)?;
             }
         }
-        let writers = self.writers(proc)?;
+        let writers = self.writers(proc, ladder.order)?;
         for (at, member) in self.members.iter_mut().enumerate() {
             member.standing.has_writers = writers.contains_key(&at);
             if member.standing.has_writers {

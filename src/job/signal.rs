@@ -163,7 +163,7 @@ impl Job {
         let is_large = |member: &Member| member.process.rss_pages >= LARGE && !member.may_hide_child();
         let (large, small): (Vec<usize>, Vec<usize>) =
             places.into_iter().partition(|&at| is_large(&self.members[at]));
-        self.kill_each(&proc, small)?;
+        let of_small = self.kill_each(&proc, small);
         if !large.is_empty() && !time_left.is_zero() {
             // The help must follow the signal at once, and it blocks on a wedged process.
             let kill_and_help = |proc: &Dir, process: &Process| {
@@ -187,22 +187,25 @@ impl Job {
                 }
             }
         }
-        self.kill_each(&proc, large)
+        self.kill_each(&proc, large).and(of_small)
     }
 
     fn kill_each(&mut self, proc: &Dir, places: Vec<usize>) -> Result<()> {
+        let mut listed = Ok(()); // A list that cannot be read holds up no SIGKILL.
         for at in places {
             let may_hide_child = self.members[at].may_hide_child();
-            if self.members[at].fate == Fate::Killed || may_hide_child && !self.look_again(proc, at)? {
+            if self.members[at].fate == Fate::Killed
+                || may_hide_child && matches!(self.look_again(proc, at), Ok(false))
+            {
                 continue;
             }
             let delivery = send(proc, &self.members[at].process, libc::SIGKILL)?;
             self.settle(at, delivery, Fate::Killed);
             // SIGKILL aborts a fork, so no child comes after this list.
             if may_hide_child {
-                self.look_again(proc, at)?;
+                listed = listed.and(self.look_again(proc, at).map(drop));
             }
         }
-        Ok(())
+        listed
     }
 }

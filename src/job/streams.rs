@@ -1,6 +1,6 @@
 //! What a process's standard streams are joined to, and so which members feed which.
 
-use super::{Job, Member, Role};
+use super::{Job, Member, Order, Role};
 use crate::error::Result;
 use crate::proc::process::Process;
 use crate::proc::procfs::Dir;
@@ -38,8 +38,9 @@ impl Streams {
 
 impl Job {
     /// Where nobody saves, a forked worker is not asked: only a new program or a subshell stands in a pipeline.
-    fn read_stdins(&mut self, proc: &Dir) -> Result<()> {
-        let any_saves = self.members.iter().any(|member| member.alive && member.standing.catches);
+    fn read_stdins(&mut self, proc: &Dir, order: Order) -> Result<()> {
+        let any_saves = order != Order::SaversFirst
+            || self.members.iter().any(|member| member.alive && member.standing.catches);
         let may_read = |it: &Member| any_saves || !it.process.only_forked || it.role == Role::Shell;
         let places = self.places(|it| it.awaits_signal() && !it.streams.stdin_is_known && may_read(it));
         let stdins = spread(proc, &places, Effort::Reading, |proc, &at| {
@@ -53,8 +54,8 @@ impl Job {
     }
 
     /// For each member that awaits the signal, a living member that writes to its standard input.
-    pub(super) fn writers(&mut self, proc: &Dir) -> Result<HashMap<usize, usize>> {
-        self.read_stdins(proc)?;
+    pub(super) fn writers(&mut self, proc: &Dir, order: Order) -> Result<HashMap<usize, usize>> {
+        self.read_stdins(proc, order)?;
         let mut readers: HashMap<Channel, Vec<usize>> = HashMap::default();
         for at in self.places(Member::awaits_signal) {
             if let Some(stdin) = &self.members[at].streams.stdin {
@@ -65,7 +66,7 @@ impl Job {
         for at in self.places(|member| !readers.is_empty() && member.role != Role::Cleaner) {
             let member = &mut self.members[at];
             if member.streams.outputs.is_none() {
-                member.streams.outputs = Streams::of(proc, &member.process)?.outputs;
+                member.streams = Streams::of(proc, &member.process)?;
             }
             for output in member.streams.outputs.clone().unwrap_or_default() {
                 let reads_it_too = self.members[at].streams.stdin.as_ref() == Some(&output);

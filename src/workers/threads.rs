@@ -79,6 +79,7 @@ pub fn spread<T: Sync, R: Send>(
 
 /// Runs `work` on a thread that is left behind after `limit`, or in place where no thread can be had.
 /// No signal is handled on that thread, and `work` must capture no descriptor.
+#[cfg_attr(not(feature = "python"), expect(dead_code))]
 pub fn within<R: Send + 'static>(limit: Duration, work: impl Fn() -> R + Send + Sync + 'static) -> Option<R> {
     let (work, (sender, receiver)) = (Arc::new(work), mpsc::channel());
     let theirs = Arc::clone(&work);

@@ -13,8 +13,8 @@ from stage import alive, until
 from test_guardian import guardians, kill_owner_and_guardian
 
 
-def signal_the_owners_group(stage, way, number, catches):
-    job = stage.program(programs.hears, "job", *catches.split())
+def signal_the_owners_group(stage, way, number, catches, *wrapper):
+    job = [*wrapper, *stage.program(programs.hears, "job", *catches.split())]
     owner = stage.start(
         programs.own_until_interrupted, way, *job, start_new_session=True, stderr=subprocess.DEVNULL
     )
@@ -28,6 +28,13 @@ def signal_the_owners_group(stage, way, number, catches):
 @pytest.mark.parametrize(("catches", "heard"), [("SIGINT SIGTERM", "SIGTERM"), ("SIGINT", "SIGINT")])
 def test_after_ctrl_c_a_job_hears_one_signal_that_it_catches(stage, way, catches, heard):
     assert signal_the_owners_group(stage, way, signal.SIGINT, catches) == [heard]
+
+
+def test_after_ctrl_c_the_int_goes_to_the_trainer_and_not_to_its_script(stage):
+    script = stage.folder / "train.sh"
+    script.write_text('#!/bin/bash\n"$@"\necho next >>"$STAGE/job.events"\n')
+    script.chmod(0o755)
+    assert signal_the_owners_group(stage, "with", signal.SIGINT, "SIGINT", script) == ["SIGINT"]
 
 
 def test_a_term_to_the_owners_group_reaches_the_job_once(stage):

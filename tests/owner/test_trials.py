@@ -208,6 +208,10 @@ def test_an_older_pool_that_has_had_no_work_yet_is_older_too(stage):
     stage.check(programs.use_an_older_executor_for_the_first_time)
 
 
+def test_an_older_pool_keeps_a_worker_that_is_still_starting(stage):
+    stage.check(programs.use_an_older_pool_that_starts_workers_slowly)
+
+
 def test_an_older_pool_that_is_tracked_ends(stage):
     stage.check(programs.track_an_older_pool)
 

@@ -182,13 +182,40 @@ def use_an_older_pool(method):
 
 def use_an_older_executor_for_the_first_time():
     from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import Process, util
 
     import reaper
 
+    util.register_after_fork(keep(type("Unhashable", (dict,), {})()), dict.clear)  # As torch does.
+    closed = Process(target=time.sleep, args=[0.2])
+    closed.start()
     with ProcessPoolExecutor(1) as executor:
         with reaper.Reaper(children=True) as owner:
+            closed.join(), closed.close()
             worker = executor.submit(os.getpid).result()
         assert owner.report.ok and executor.submit(os.getpid).result() == worker
+
+
+def start_slowly():
+    time.sleep(3 if os.path.exists(f"{STAGE}/slow.pid") else 0)
+
+
+def use_an_older_pool_that_starts_workers_slowly():
+    """The pool lists a worker only once that has read its arguments."""
+    import multiprocessing
+
+    import psutil
+    import reaper
+
+    slow = type("Slow", (), {"__reduce__": lambda _: (start_slowly, ())})()
+    with multiprocessing.get_context("spawn").Pool(1, len, [[slow, bytes(1 << 20)]], 1) as pool:
+        with reaper.Reaper(children=True) as owner:
+            ready("slow")
+            before = set(psutil.Process().children())
+            pool.apply(os.getpid)
+            while not (new := set(psutil.Process().children()) - before):
+                time.sleep(0.01)
+        assert owner.report.ok and pool.apply_async(os.getpid).get(20) == new.pop().pid
 
 
 def track_an_older_pool():

@@ -33,7 +33,9 @@ def test_another_hosts_state_stops_the_stop(stage, line):
 
 
 @pytest.mark.parametrize(
-    ("host", "later", "code"), [("", 0, 0), ("", 60, 2), ("HOST=localhost", 60, 0)], ids=str
+    ("host", "later", "code"),
+    [("", 0, 0), ("", 60, 2), ("HOST=0.0.0.0", 60, 2), (f"HOST={os.uname().nodename}", 60, 0)],
+    ids=["as old", "older", "any host", "this host"],
 )
 def test_on_shared_storage_a_pid_needs_a_host_or_the_files_age(stage, foreign_storage, host, later, code):
     pid, file = sleeper(stage), foreign_storage / "a.pid"

@@ -63,7 +63,7 @@ def _open_queues() -> list[Any]:
 
 
 def _pools_among(started: list[Any]) -> list[Tracked]:
-    return [wrap(each) for each in started if not hasattr(each, "pid")]
+    return [wrap(each) for each in started if not hasattr(type(each), "pid")]
 
 
 class AllChildren(Tracked):
@@ -148,18 +148,18 @@ class AllChildren(Tracked):
         """
         if not (pools := self._older_pools()):
             return set()
-        from .pools import await_new_workers
+        from .pools import unlisted_workers
 
         starters = {each.pid for each in (caller(), programs.own_forkserver()) if each}
-        if any(each.ppid in starters for each in suspects):
-            await_new_workers([pool.target for pool in pools])
-        workers = {root for pool in pools for root in pool.roots()}
+        may_be_new = any(each.ppid in starters for each in suspects)
+        workers = unlisted_workers([pool.target for pool in pools]) if may_be_new else set()
+        workers |= {root for pool in pools for root in pool.roots()}
         if marked := [worker for worker in workers if mark_of(worker) == self.mark]:
             relabel(Job.of_processes(marked), self.mark, self.outer_mark)
         return workers
 
     def roots(self) -> list[Process]:
-        started = {root for each in self._newer() if hasattr(each, "pid") and (root := resolve(each))}
+        started = {root for each in self._newer() if hasattr(type(each), "pid") and (root := resolve(each))}
         if self._older_children is None:
             roots = {*(root for root in started if mark_of(root) == self.mark), *self._children(self.mark)}
         else:

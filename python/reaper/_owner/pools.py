@@ -9,12 +9,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import partial
-from multiprocessing.queues import SimpleQueue
+from multiprocessing.queues import Queue, SimpleQueue
 from threading import Thread, current_thread, get_ident
 from typing import TYPE_CHECKING, Any
 
 from .._base.deadline import Call, Deadline
-from .._base.process import caller, is_a, resolve
+from .._base.process import caller, is_a, lookup, resolve
 from .._native import Process, set_mark
 from .tracked import Tracked, TrackedProcess, thread_cause
 
@@ -287,23 +287,32 @@ def wrap_pool(pool: Any) -> Tracked:
     raise TypeError(f"cannot track {pool!r}: use children=True for other libraries' pools")
 
 
-def await_new_workers(pools: list[Any]) -> None:
-    """Waits while another thread may have forked a worker for one of these that it does not list yet."""
+def unlisted_workers(pools: list[Any]) -> set[Process]:
+    """Those that other threads are starting for these pools. It waits while such a thread has no pid to show."""
     from traceback import walk_stack
 
     ours = {id(part) for pool in pools for part in (pool, getattr(pool, "_pool", pool))}
+    pids: list[int | None] = []
 
-    def is_starting_one() -> bool:
-        tops = [frame for thread, frame in sys._current_frames().items() if thread != get_ident()]
-        frames = [frame for top in tops for frame, _ in walk_stack(top) if frame.f_code.co_name in _STARTERS]
-        return any(id(frame.f_locals.get(_STARTERS[frame.f_code.co_name])) in ours for frame in frames)
+    def all_have_pids() -> bool:
+        pids.clear()
+        for thread, top in sys._current_frames().items():
+            calls = {frame.f_code.co_name: frame for frame, _ in walk_stack(top) if thread != get_ident()}
+            if any(
+                id(calls[name].f_locals.get(it)) in ours for name, it in _STARTERS.items() if name in calls
+            ):
+                launch = calls["_launch"].f_locals if "_launch" in calls else {}
+                pids.append(launch.get("pid") or getattr(launch.get("self"), "pid", None))
+        return all(pids)
 
-    Deadline(_START_TIME).wait_until(lambda: not is_starting_one())
+    Deadline(_START_TIME).wait_until(all_have_pids)
+    return set(filter(None, map(lookup, filter(None, pids))))
 
 
 def open_queues() -> list[Any]:
     """Among these is the `_call_queue` of each executor, even of one that has had no work and so cannot be found."""
-    return _copy(sys.modules["multiprocessing.util"]._afterfork_registry.values())
+    registered = _copy(sys.modules["multiprocessing.util"]._afterfork_registry.values())
+    return [each for each in registered if isinstance(each, Queue)]
 
 
 def started_by_libraries() -> list[Any]:

@@ -29,6 +29,7 @@ class Run:
         """Its files are on shared storage and name no host, so the pids may be another node's."""
         if pids and variables.get("REAPER_PID", str(pids[0])) != str(pids[0]):
             variables = {}  # They are an earlier run's.
+        self.names_host = any(host in variables.values() and not _is_any_host(host) for host in self.hosts)
         self.pids = pids
         self.written = written
         self.env_written = env_written
@@ -60,14 +61,24 @@ class Run:
         )
 
 
+def _is_any_host(name: str) -> bool:
+    """Whether every node would take it for its own."""
+    return name.startswith("127.") or name.lower().rstrip(".") in (
+        "",
+        "localhost",
+        "*",
+        "0.0.0.0",
+        "::",
+        "::1",
+    )
+
+
 def _is_this_host(name: str) -> bool:
     """A script may have written the short name, the long one, Slurm's, or an address that a server listens on."""
     host, here = name.lower().rstrip("."), os.uname().nodename.lower()
-    if host in (
+    if _is_any_host(host) or host in (
         here,
         here.partition(".")[0],
-        "localhost",
-        "*",
         os.environ.get("SLURMD_NODENAME", "").lower(),
     ):
         return True
@@ -83,7 +94,7 @@ def _is_this_host(name: str) -> bool:
             return True
         except (OSError, ValueError):
             pass
-    return host.startswith("127.") or host in ("::", "::1")
+    return False
 
 
 def _number(text: str | None) -> int | None:

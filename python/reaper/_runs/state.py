@@ -95,7 +95,7 @@ class StateFiles:
             return None if variables is None else Run(pids, written, hosts | variables, env_written)
 
         run = self._load(self.env_path, parse) or (Run(pids, written, hosts) if found else None)
-        if run and run.pids and not run.hosts:
+        if run and run.pids and not run.names_host:
             run.may_be_foreign = not is_local(self.pid_path)
         return run
 
