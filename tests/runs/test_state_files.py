@@ -45,6 +45,14 @@ def test_on_shared_storage_a_pid_needs_a_host_or_the_files_age(stage, foreign_st
     assert alive(pid) == file.exists() == bool(code)
 
 
+def test_on_shared_storage_an_earlier_runs_env_file_hides_no_host_below_the_pid(stage, foreign_storage):
+    pid, file = sleeper(stage), foreign_storage / "a.pid"
+    file.write_text(f"{pid}\nHOSTNAME={os.uname().nodename}\n")
+    file.with_suffix(".env").write_text("REAPER_FORMAT=1\nREAPER_PID=4000000\n")
+    os.utime(file, (time.time() + 60,) * 2)
+    assert stage.reaper("stop", "a", "--state-dir", foreign_storage).returncode == 0 and not alive(pid)
+
+
 def test_on_shared_storage_a_pid_file_that_names_no_host_is_never_stale(stage, foreign_storage):
     (foreign_storage / "a.pid").write_text("4000000\n")
     stopped = stage.reaper("stop", "a", "--state-dir", foreign_storage)

@@ -271,7 +271,7 @@ WORDS = st.sampled_from(
 def test_any_content_is_a_usable_value_or_a_clear_error(content):
     readers = (
         lambda text: state_format.parse_pid_file(text)[0],
-        lambda text: [Run([42], 0, state_format.parse_env(text)).pgid or 2],
+        lambda text: [Run([42], 0, {}, state_format.parse_env(text)).pgid or 2],
     )
     for read in readers:
         try:

@@ -18,8 +18,15 @@ class Run:
     """A run as its files describe it. Only `reaper run` records the fields from `start` on."""
 
     def __init__(
-        self, pids: list[int], written: float, variables: dict[str, str], env_written: float = 0
+        self,
+        pids: list[int],
+        written: float,
+        hosts: dict[str, str],
+        env: dict[str, str],
+        env_written: float = 0,
     ) -> None:
+        """`hosts` are the variables below the pids, and `env` those of the env file."""
+        variables = hosts | env
         if variables.get("REAPER_FORMAT", FORMAT) != FORMAT:
             raise ValueError(f"it is in format {variables['REAPER_FORMAT']}, which needs a newer reaper")
         self.hosts = [
@@ -28,7 +35,7 @@ class Run:
         self.may_be_foreign = False
         """Its files are on shared storage and name no host, so the pids may be another node's."""
         if pids and variables.get("REAPER_PID", str(pids[0])) != str(pids[0]):
-            variables = {}  # They are an earlier run's.
+            variables = hosts  # The env file is an earlier run's.
         self.names_host = any(host in variables.values() and not _is_any_host(host) for host in self.hosts)
         self.pids = pids
         self.written = written

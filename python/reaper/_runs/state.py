@@ -92,9 +92,9 @@ class StateFiles:
             if not is_reapers(content) and not (is_state and found):
                 self.env_is_users = True
                 del self._versions[self.env_path]
-            return None if variables is None else Run(pids, written, hosts | variables, env_written)
+            return None if variables is None else Run(pids, written, hosts, variables, env_written)
 
-        run = self._load(self.env_path, parse) or (Run(pids, written, hosts) if found else None)
+        run = self._load(self.env_path, parse) or (Run(pids, written, hosts, {}) if found else None)
         if run and run.pids and not run.names_host:
             run.may_be_foreign = not is_local(self.pid_path)
         return run
