@@ -208,6 +208,12 @@ def test_an_older_pool_that_has_had_no_work_yet_is_older_too(stage):
     stage.check(programs.use_an_older_executor_for_the_first_time)
 
 
+@pytest.mark.parametrize("when", ["before", "during"])
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_an_older_executor_finishes_work_that_it_gets_around_the_shutdown(stage, method, when):
+    stage.check(programs.give_an_older_executor_its_first_work, method, when)
+
+
 def test_an_older_pool_keeps_a_worker_that_is_still_starting(stage):
     stage.check(programs.use_an_older_pool_that_starts_workers_slowly)
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import time
 
@@ -22,6 +23,29 @@ def hears(name, *signals):
     for each in signals:
         signal.signal(signal.Signals[each], handler)
     idle(name)
+
+
+def saves_on(number, *helper):
+    """It needs its data worker in order to save. A `helper` is "beside" or "awaited", and then a command."""
+    if not (worker := os.fork()):
+        kit.comm("pt_data_worker")
+        idle("worker")
+
+    def save(*_):
+        time.sleep(0.3)
+        print("saving", flush=True)
+        event("job", "saved" if os.waitpid(worker, os.WNOHANG) == (0, 0) else "lost its worker")
+        os._exit(0)
+
+    signal.signal(signal.Signals[number], save)
+    kit.pid_of("worker")
+    if helper:
+        process = subprocess.Popen(helper[1:])
+        kit.pid_of("helper")
+    ready("job")
+    if helper[:1] == ("awaited",):
+        sys.exit(process.wait())
+    idle()
 
 
 def own_until_interrupted(way, *command):
@@ -194,6 +218,39 @@ def use_an_older_executor_for_the_first_time():
             closed.join(), closed.close()
             worker = executor.submit(os.getpid).result()
         assert owner.report.ok and executor.submit(os.getpid).result() == worker
+
+
+def give_an_older_executor_its_first_work(method, when):
+    """During the shutdown, or just before it and with a `shutdown` of the executor that does not wait."""
+    import multiprocessing
+    import threading
+    from concurrent.futures import ProcessPoolExecutor
+
+    import reaper
+
+    executor, futures = ProcessPoolExecutor(2, multiprocessing.get_context(method)), []
+
+    def submit():
+        futures.extend(executor.submit(wait_for, "go") for _ in range(5))
+
+    def submit_on_term():
+        job.stdout.readline()
+        submit()
+        time.sleep(0.2)
+        job.kill()
+
+    with reaper.Reaper(children=True, grace=60) as owner:
+        script = "trap echo TERM; echo; while :; do sleep 0.01; done"
+        if when == "during":
+            job = subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+            job.stdout.readline()
+            threading.Thread(target=submit_on_term).start()
+        else:
+            submit()
+            executor.shutdown(wait=False)
+    assert owner.report.ok
+    ready("go")
+    assert [future.exception(60) for future in futures] == [None] * 5
 
 
 def start_slowly():

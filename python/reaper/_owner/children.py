@@ -54,12 +54,12 @@ def _started_by_libraries() -> list[Any]:
     return started_by_libraries()
 
 
-def _open_queues() -> list[Any]:
+def _call_queues() -> list[Any]:
     if "multiprocessing.queues" not in sys.modules:
         return []
-    from .pools import open_queues
+    from .pools import call_queues
 
-    return open_queues()
+    return call_queues()
 
 
 def _pools_among(started: list[Any]) -> list[Tracked]:
@@ -79,7 +79,7 @@ class AllChildren(Tracked):
         self._after_fork = after_fork
         self._thread = threading.current_thread()
         self._older = [] if after_fork else _started_by_libraries()
-        self._older_queues = WeakSet(() if after_fork else _open_queues())
+        self._older_queues = WeakSet(() if after_fork else _call_queues())
         self._older_children: set[Process] | None = None
         """Only where the mark was refused."""
 
@@ -111,16 +111,16 @@ class AllChildren(Tracked):
         children = [each for each in children_of(caller()) if each != forkserver and mark_of(each) == mark]
         return [each for each in children if each.is_alive() and not programs.serves_others(each)]
 
-    def _is_older(self, started: Any) -> bool:
-        queue = getattr(started, "_call_queue", None)
-        return any(started is old for old in self._older) or queue in self._older_queues
-
     def _newer(self) -> list[Any]:
-        return [each for each in _started_by_libraries() if not self._is_older(each)]
+        older = self._older
+        if self._older_queues:
+            from .pools import executors
 
-    def _older_pools(self) -> list[Tracked]:
-        started = {id(each): each for each in (*self._older, *_started_by_libraries())}
-        return _pools_among(list(filter(self._is_older, started.values())))
+            older = [*older, *executors(self._older_queues)]
+        return [each for each in _started_by_libraries() if not any(each is old for old in older)]
+
+    def _has_older_pools(self) -> bool:
+        return bool(self._older_queues or _pools_among(self._older))
 
     def ignore(self, target: object) -> None:
         if is_from_pools(target):
@@ -139,21 +139,22 @@ class AllChildren(Tracked):
         return _pools_among(self._newer())
 
     def sparing(self, protection: Protection) -> Sparing:
-        return _SparingOlderPools(protection, self) if self._older_pools() else Sparing(protection)
+        return _SparingOlderPools(protection, self) if self._has_older_pools() else Sparing(protection)
 
     def hand_back(self, suspects: Iterable[Process]) -> set[Process]:
         """An older pool works on, so the workers that it has started since lose the mark. Returns its workers.
 
         That covers any of `suspects` that it has only just forked.
         """
-        if not (pools := self._older_pools()):
+        if not self._has_older_pools():
             return set()
-        from .pools import unlisted_workers
+        from .pools import executors_workers, unlisted_workers
 
+        pools, queues = _pools_among(self._older), self._older_queues
         starters = {each.pid for each in (caller(), programs.own_forkserver()) if each}
         may_be_new = any(each.ppid in starters for each in suspects)
-        workers = unlisted_workers([pool.target for pool in pools]) if may_be_new else set()
-        workers |= {root for pool in pools for root in pool.roots()}
+        workers = unlisted_workers([pool.target for pool in pools], queues) if may_be_new else set()
+        workers.update(executors_workers(queues), *(pool.roots() for pool in pools))
         if marked := [worker for worker in workers if mark_of(worker) == self.mark]:
             relabel(Job.of_processes(marked), self.mark, self.outer_mark)
         return workers
@@ -190,7 +191,7 @@ class AllChildren(Tracked):
 
 
 class _SparingOlderPools(Sparing):
-    """Such a pool may start a worker at any moment of the ladder, and that one inherits the owner's mark."""
+    """Such a pool may start a worker or the forkserver at any moment of the ladder, and that one inherits the owner's mark."""
 
     def __init__(self, protection: Protection, children: AllChildren) -> None:
         super().__init__(protection)
@@ -198,5 +199,6 @@ class _SparingOlderPools(Sparing):
         self._children = children
 
     def of_found(self, processes: Sequence[Process], job: JobSoFar) -> dict[Process, Reason]:
-        workers = self._children.hand_back(processes).intersection(processes)
-        return super().of_found(processes, job) | dict.fromkeys(workers, Reason("a worker of an older pool"))
+        theirs = {*self._children.hand_back(processes), programs.own_forkserver()}
+        reasons = {it: Reason("part of an older pool") for it in processes if it in theirs}
+        return super().of_found(processes, job) | reasons

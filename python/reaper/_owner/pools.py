@@ -7,9 +7,9 @@ takes its private attributes, so the tests of this module must be run on each ne
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
-from multiprocessing.queues import Queue, SimpleQueue
+from multiprocessing.queues import SimpleQueue
 from threading import Thread, current_thread, get_ident
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MOMENT = 0.5
 _LOKY = ("joblib.externals.loky.process_executor", "loky.process_executor")
+_EXECUTORS = ("concurrent.futures.process", *_LOKY)
 _STARTERS = {"_repopulate_pool_static": "pool", "_spawn_process": "self", "_adjust_process_count": "self"}
 """The functions in which the pools start their workers, each with its name for the pool or its list of workers."""
 _START_TIME = 2.0
@@ -287,51 +288,70 @@ def wrap_pool(pool: Any) -> Tracked:
     raise TypeError(f"cannot track {pool!r}: use children=True for other libraries' pools")
 
 
-def unlisted_workers(pools: list[Any]) -> set[Process]:
-    """Those that other threads are starting for these pools. It waits while such a thread has no pid to show."""
+def _collection(module: str, name: str) -> list[Any]:
+    found = getattr(sys.modules.get(module), name, ())
+    return _copy(found.values() if name.endswith("_registry") and found else found)
+
+
+def call_queues() -> list[Any]:
+    """Each executor has one. It tells even one that has had no work yet, or that has been shut down but works on."""
+    registered = _collection("multiprocessing.util", "_afterfork_registry")
+    return [each for each in registered if any(is_a(each, module, "_SafeQueue") for module in _EXECUTORS)]
+
+
+def _managers(queues: Container[Any] | None) -> list[Any]:
+    """The threads that run the executors of these call queues, or all executors."""
+    managers = [each for module in _EXECUTORS for each in _collection(module, "_threads_wakeups")]
+    return [each for each in managers if queues is None or each.call_queue in queues]
+
+
+def executors(queues: Container[Any] | None = None) -> list[Any]:
+    return list(filter(None, [manager.executor_reference() for manager in _managers(queues)]))
+
+
+def executors_workers(queues: Container[Any]) -> list[Process]:
+    return [worker for manager in _managers(queues) for worker in _alive(manager.processes.values())]
+
+
+def unlisted_workers(pools: list[Any], queues: Container[Any]) -> set[Process]:
+    """Those that other threads are starting for these pools, and for the executors of these call queues.
+
+    It waits while such a thread has no pid to show.
+    """
     from traceback import walk_stack
 
     ours = {id(part) for pool in pools for part in (pool, getattr(pool, "_pool", pool))}
     pids: list[int | None] = []
 
+    def is_ours(pool: Any) -> bool:
+        is_executor = any(is_a(pool, module, "ProcessPoolExecutor") for module in _EXECUTORS)
+        return id(pool) in ours or (is_executor and pool._call_queue in queues)
+
     def all_have_pids() -> bool:
         pids.clear()
         for thread, top in sys._current_frames().items():
-            calls = {frame.f_code.co_name: frame for frame, _ in walk_stack(top) if thread != get_ident()}
-            if any(
-                id(calls[name].f_locals.get(it)) in ours for name, it in _STARTERS.items() if name in calls
-            ):
+            # The innermost frame of each name.
+            frames = reversed(list(walk_stack(top) if thread != get_ident() else ()))
+            calls = {frame.f_code.co_name: frame for frame, _ in frames}
+            if any(is_ours(calls[name].f_locals.get(it)) for name, it in _STARTERS.items() if name in calls):
                 launch = calls["_launch"].f_locals if "_launch" in calls else {}
                 pids.append(launch.get("pid") or getattr(launch.get("self"), "pid", None))
+            # The first `submit` starts workers before there is a manager to list them.
+            if "submit" in calls and is_ours(executor := calls["submit"].f_locals.get("self")):
+                pids.extend(getattr(executor, "_processes", None) or ())
         return all(pids)
 
     Deadline(_START_TIME).wait_until(all_have_pids)
     return set(filter(None, map(lookup, filter(None, pids))))
 
 
-def open_queues() -> list[Any]:
-    """Among these is the `_call_queue` of each executor, even of one that has had no work and so cannot be found."""
-    registered = _copy(sys.modules["multiprocessing.util"]._afterfork_registry.values())
-    return [each for each in registered if isinstance(each, Queue)]
-
-
 def started_by_libraries() -> list[Any]:
     """This process's multiprocessing children and its pools of processes, tracked or not."""
-
-    def collection(module: str, name: str) -> list[Any]:
-        found = getattr(sys.modules.get(module), name, ())
-        return _copy(found.values() if name == "_finalizer_registry" and found else found)
-
-    finalizers = collection("multiprocessing.util", "_finalizer_registry")
+    finalizers = _collection("multiprocessing.util", "_finalizer_registry")
     owners = [each._weakref() for each in finalizers if getattr(each, "_weakref", None)]
     pools = [owner for owner in owners if is_a(owner, "multiprocessing.pool", "Pool")]
     pools = [pool for pool in pools if not is_a(pool, "multiprocessing.pool", "ThreadPool")]
-    managers = [
-        each
-        for module in ("concurrent.futures.process", *_LOKY)
-        for each in collection(module, "_threads_wakeups")
-    ]
-    pools += filter(None, [manager.executor_reference() for manager in managers])
+    pools += executors()
     clusters = getattr(sys.modules.get("distributed.deploy.spec"), "SpecCluster", None)
     pools += _copy(getattr(clusters, "_instances", ()))
-    return collection("multiprocessing.process", "_children") + pools
+    return _collection("multiprocessing.process", "_children") + pools
