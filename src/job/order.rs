@@ -57,6 +57,7 @@ pub struct Standing {
     pub catches: bool,
     pub(super) had_handler: bool,
     pub(super) has_waited: bool,
+    /// It catches INT in place of the signal, and counts as a catcher for that.
     pub gets_interrupt: bool,
     /// For a wrapper, how many members there were when it became one. It waits for no later catcher,
     /// or it would start trial after trial.
@@ -78,6 +79,8 @@ pub struct Standing {
 #[derive(Clone, Copy, Default)]
 struct Below {
     catcher: Option<usize>,
+    /// One that catches the signal itself, and not just INT in its place.
+    true_catcher: Option<usize>,
     /// Any that does not wait for writers, of which the member itself may be one.
     any: Option<usize>,
     launcher: bool,
@@ -135,15 +138,25 @@ impl Member {
         !had_handler && (!catches || wraps.is_some()) && !self.process.ignores(signal)
     }
 
-    pub(super) fn note_handler(&mut self, signal: i32) {
+    pub(super) fn note_handler(&mut self, signal: i32, order: Order) {
         let (standing, process) = (&mut self.standing, &self.process);
         standing.had_handler |= process.handles(signal);
+        if self.fate == Fate::Untouched {
+            // One in the caller's group has heard the Ctrl-C itself.
+            standing.gets_interrupt = order == Order::AfterInterrupt
+                && self.role == Role::Ordinary
+                && !standing.had_handler
+                && process.handles(libc::SIGINT)
+                && group_of(own_pid()) != Some(process.pgid);
+        }
         standing.catches = match self.role {
             Role::Helper | Role::Cleaner => false,
             Role::Srun => true,
             // A shell blocks signals only around a fork, whereas another program may have a thread for them.
             Role::Shell if self.fate == Fate::Untouched => standing.had_handler,
-            _ if self.fate == Fate::Untouched => standing.had_handler || process.blocks(signal),
+            _ if self.fate == Fate::Untouched => {
+                standing.had_handler || standing.gets_interrupt || process.blocks(signal)
+            }
             _ => standing.catches || self.fate == Fate::SignalledElsewhere && !process.ignores(signal),
         };
     }
@@ -168,11 +181,10 @@ impl Job {
     /// caller can tell that by their command lines, which a tree with no handlers is spared the reading of.
     pub fn possible_wrappers(&mut self) -> Vec<Process> {
         let Some(ladder) = &self.ladder else { return Vec::new() };
-        let (signal, leader_first) = (ladder.signal, ladder.order == Order::LeaderFirst);
-        let interrupts = ladder.order == Order::AfterInterrupt;
-        let below = self.survey(signal).1;
+        let (signal, order) = (ladder.signal, ladder.order);
+        let below = self.survey(signal, order).1;
         let unasked = self.members.iter_mut().zip(below).filter(|(member, below)| {
-            let may_catch = leader_first || interrupts || member.standing.catches;
+            let may_catch = order == Order::LeaderFirst || member.standing.catches;
             let wraps = below.catcher.is_some() || may_catch && below.any.is_some();
             let unasked = wraps && member.role == Role::Ordinary && !member.standing.asked_if_wrapper;
             member.awaits_signal() && (unasked || member.standing.renamed)
@@ -186,7 +198,7 @@ impl Job {
     }
 
     /// The places of all members, parents first and the roots' trees before orphans, and what is below each.
-    fn survey(&mut self, signal: i32) -> (Vec<usize>, Vec<Below>) {
+    fn survey(&mut self, signal: i32, order: Order) -> (Vec<usize>, Vec<Below>) {
         let count = self.members.len();
         let mut children = vec![Vec::new(); count];
         let mut tops = Vec::new();
@@ -197,29 +209,34 @@ impl Job {
                 self.members[at].standing.parent =
                     parent.filter(|&it| self.members[it].process.start <= child.start);
             }
-            self.members[at].note_handler(signal);
+            self.members[at].note_handler(signal, order);
             self.members[at].standing.parent.map_or(&mut tops, |parent| &mut children[parent]).push(at);
         }
         tops.sort_by_key(|&at| self.members[at].origin == Origin::Root);
-        let mut order = Vec::with_capacity(count);
+        let mut places = Vec::with_capacity(count);
         while let Some(at) = tops.pop() {
-            order.push(at);
+            places.push(at);
             tops.append(&mut children[at]);
         }
         let mut below = vec![Below::default(); count];
-        for &at in order.iter().rev() {
+        for &at in places.iter().rev() {
             let (member, own) = (&self.members[at], below[at]);
             let Some(parent) = member.standing.parent else { continue };
             let first = |known: [Option<usize>; 2], counts: bool| {
                 known.into_iter().flatten().chain((counts && member.is_in_order()).then_some(at)).min()
             };
+            let Standing { catches, gets_interrupt, .. } = member.standing;
             below[parent] = Below {
-                catcher: first([below[parent].catcher, own.catcher], member.standing.catches),
+                catcher: first([below[parent].catcher, own.catcher], catches),
+                true_catcher: first(
+                    [below[parent].true_catcher, own.true_catcher],
+                    catches && !gets_interrupt,
+                ),
                 any: first([below[parent].any, own.any], !member.standing.has_writers),
                 launcher: below[parent].launcher || own.launcher || member.is_launcher(),
             };
         }
-        (order, below)
+        (places, below)
     }
 
     /// Gives each waiting member its turn, and returns the places of those whose turn is now.
@@ -236,12 +253,12 @@ impl Job {
                 member.standing.lingers.get_or_insert(READER_TIME);
             }
         }
-        let (order, below) = self.survey(ladder.signal);
-        let mut above = vec![Above::default(); order.len().max(self.members.len())];
+        let (places, below) = self.survey(ladder.signal, ladder.order);
+        let mut above = vec![Above::default(); self.members.len()];
         // A daemon may serve a save too, so an orphan waits for the savers under its job's root.
         let mut savers_by_mark = HashMap::default();
         let mut under_root = false;
-        for at in order {
+        for at in places {
             let member = &self.members[at];
             let mut own = member.standing.parent.map(|parent| above[parent]).unwrap_or_default();
             if let Some(parent) = member.standing.parent {
@@ -285,15 +302,16 @@ impl Job {
         let known_wrapper = member.role == Role::Shell || member.is_launcher() || below.launcher;
         let leads = ladder.order == Order::LeaderFirst && above.leads;
         above.leads &= known_wrapper;
-        let interrupts = self.gets_interrupt(ladder, member, below);
-        let catches = member.standing.catches || interrupts || leads && !known_wrapper;
+        let catches = member.standing.catches || leads && !known_wrapper;
+        // Every Python program catches INT, so that alone does not tell a trainer from the driver of a trial.
+        let has_trial = below.true_catcher.is_some_and(|it| !self.members[it].process.only_forked);
+        let may_save = catches && !(member.standing.gets_interrupt && has_trial);
         let wraps = member.standing.wraps.is_some()
             || below.catcher.is_some()
-                && (known_wrapper || !catches || !leads && self.waits_for_catcher(proc, at, all_below)?);
+                && (known_wrapper || !may_save || !leads && self.waits_for_catcher(proc, at, all_below)?);
 
         let member = &mut self.members[at];
         member.standing.catches = catches;
-        member.standing.gets_interrupt = interrupts && !wraps;
         let wraps = wraps.then(|| *member.standing.wraps.get_or_insert(count));
         let catcher = below.catcher.filter(|&catcher| wraps.is_some_and(|wraps| catcher < wraps));
         // A shell with no handler just ends, and so starts no next command.
@@ -318,27 +336,20 @@ impl Job {
         Ok(awaited.map_or(Turn::Now, Turn::After))
     }
 
-    /// One in the caller's group has heard the Ctrl-C itself. One that started a catcher as a new program
-    /// is taken for its wrapper, since every Python program catches INT.
-    fn gets_interrupt(&self, ladder: &Ladder, member: &Member, below: Below) -> bool {
-        ladder.order == Order::AfterInterrupt
-            && member.role == Role::Ordinary
-            && !member.standing.had_handler
-            && (member.standing.gets_interrupt || !member.standing.has_waited)
-            && member.process.handles(libc::SIGINT)
-            && group_of(own_pid()) != Some(member.process.pgid)
-            && below.catcher.is_none_or(|catcher| self.members[catcher].process.only_forked)
-    }
-
     /// A trainer may be waiting for some other child, such as an upload, while it has data workers.
     fn waits_for_catcher(&self, proc: &Dir, at: usize, below: &[Below]) -> Result<bool> {
-        Ok(match self.members[at].process.awaited(proc)? {
+        let waiter = &self.members[at];
+        // For one that catches the signal itself, a child that catches only INT may be that upload.
+        let any_counts = waiter.standing.gets_interrupt;
+        let counts = |it: &Standing| it.catches && (any_counts || !it.gets_interrupt);
+        let has_one = |it: Below| if any_counts { it.catcher } else { it.true_catcher }.is_some();
+        Ok(match waiter.process.awaited(proc)? {
             Awaited::Nothing => false,
-            Awaited::AnyChild => true,
+            Awaited::AnyChild => has_one(below[at]),
             Awaited::Child(pid) => self
                 .by_pid
                 .get(&pid)
-                .is_some_and(|&child| self.members[child].standing.catches || below[child].catcher.is_some()),
+                .is_some_and(|&child| counts(&self.members[child].standing) || has_one(below[child])),
         })
     }
 
@@ -375,7 +386,7 @@ impl Member {
         if !self.is_in_order() {
             return above;
         }
-        if self.standing.wraps.is_none() {
+        if self.standing.wraps.is_none() || self.standing.gets_interrupt && self.standing.turn == Turn::Now {
             let saves = self.standing.catches && !self.is_launcher() && !self.holds_terminal();
             above.saver = above.saver.or(saves.then_some(at));
         } else if self.awaits_signal() && self.standing.turn != Turn::Now {

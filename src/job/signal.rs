@@ -70,7 +70,7 @@ impl Job {
             if (may_be_forking || member.standing.has_waited) && !self.look_again(&proc, at)? {
                 continue;
             }
-            self.members[at].note_handler(ladder.signal);
+            self.members[at].note_handler(ladder.signal, ladder.order);
             let member = &self.members[at];
             let has_it =
                 already_sent || member.standing.has_waited && member.has_been_forwarded(ladder.signal);
@@ -194,10 +194,13 @@ impl Job {
         let mut listed = Ok(()); // A list that cannot be read holds up no SIGKILL.
         for at in places {
             let may_hide_child = self.members[at].may_hide_child();
-            if self.members[at].fate == Fate::Killed
-                || may_hide_child && matches!(self.look_again(proc, at), Ok(false))
-            {
+            if self.members[at].fate == Fate::Killed {
                 continue;
+            }
+            match may_hide_child.then(|| self.look_again(proc, at)) {
+                Some(Ok(false)) => continue,
+                Some(Err(error)) => listed = Err(error),
+                _ => {}
             }
             let delivery = send(proc, &self.members[at].process, libc::SIGKILL)?;
             self.settle(at, delivery, Fate::Killed);

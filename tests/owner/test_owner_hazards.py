@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import common
 import for_trials as programs
@@ -13,8 +14,11 @@ from stage import alive, until
 from test_guardian import guardians, kill_owner_and_guardian
 
 
-def signal_the_owners_group(stage, way, number, catches, *wrapper):
-    job = [*wrapper, *stage.program(programs.hears, "job", *catches.split())]
+def hearing(stage, catches):
+    return stage.program(programs.hears, "job", *catches.split())
+
+
+def signal_the_owners_group(stage, way, number, job):
     owner = stage.start(
         programs.own_until_interrupted, way, *job, start_new_session=True, stderr=subprocess.DEVNULL
     )
@@ -27,18 +31,49 @@ def signal_the_owners_group(stage, way, number, catches, *wrapper):
 @pytest.mark.parametrize("way", ["with", "exit", "asyncio"])
 @pytest.mark.parametrize(("catches", "heard"), [("SIGINT SIGTERM", "SIGTERM"), ("SIGINT", "SIGINT")])
 def test_after_ctrl_c_a_job_hears_one_signal_that_it_catches(stage, way, catches, heard):
-    assert signal_the_owners_group(stage, way, signal.SIGINT, catches) == [heard]
+    assert signal_the_owners_group(stage, way, signal.SIGINT, hearing(stage, catches)) == [heard]
 
 
-def test_after_ctrl_c_the_int_goes_to_the_trainer_and_not_to_its_script(stage):
+RUN = "import subprocess as s, sys; sys.exit(s.run(sys.argv[1:]).returncode or 1)"
+POLL = "import subprocess as s, sys, time; p = s.Popen(sys.argv[1:]); time.sleep(100)"
+SCRIPTS = {
+    "plain": '"$@"',
+    "a trap that kills": "trap 'kill 0' EXIT; \"$@\"",
+    "a trap that cleans up": 'trap \'grep -q saved "$STAGE/job.events" || echo early >>"$STAGE/job.events"\' EXIT; "$@"',
+    "its output is read": 'x=$("$@")',
+    "timeout": 'timeout 100 "$@"',
+    "make": 'printf \'all:\\n\\t%s\\n\\techo next >>"$$STAGE/job.events"\\n\' "${*@Q}" | make -sf -',
+    "a driver that waits": f'{sys.executable} -c "{RUN}" "$@"',
+    "a driver that sleeps": f'{sys.executable} -c "{POLL}" "$@"',
+}
+
+
+@pytest.mark.parametrize("catches", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("line", SCRIPTS.values(), ids=SCRIPTS)
+def test_after_ctrl_c_a_trainer_under_a_wrapper_saves(stage, line, catches):
     script = stage.folder / "train.sh"
-    script.write_text('#!/bin/bash\n"$@"\necho next >>"$STAGE/job.events"\n')
+    script.write_text(f'#!/bin/bash\n{line}\necho next >>"$STAGE/job.events"\n')
     script.chmod(0o755)
-    assert signal_the_owners_group(stage, "with", signal.SIGINT, "SIGINT", script) == ["SIGINT"]
+    trainer = stage.program(programs.saves_on, catches)
+    assert signal_the_owners_group(stage, "with", signal.SIGINT, [script, *trainer]) == ["saved"]
+
+
+@pytest.mark.parametrize(
+    ("catches", "how", "helper_catches"),
+    [("SIGINT", "beside", "SIGINT"), ("SIGINT", "beside", "SIGTERM"), ("SIGTERM", "awaited", "SIGINT")],
+)
+def test_after_ctrl_c_a_trainer_with_a_helper_saves(stage, catches, how, helper_catches):
+    job = stage.program(
+        programs.saves_on, catches, how, *stage.program(programs.hears, "helper", helper_catches)
+    )
+    assert signal_the_owners_group(stage, "with", signal.SIGINT, job) == ["saved"]
+    assert stage.events("helper") == [helper_catches]
 
 
 def test_a_term_to_the_owners_group_reaches_the_job_once(stage):
-    assert signal_the_owners_group(stage, "with", signal.SIGTERM, "SIGINT SIGTERM") == ["SIGTERM"]
+    assert signal_the_owners_group(stage, "with", signal.SIGTERM, hearing(stage, "SIGINT SIGTERM")) == [
+        "SIGTERM"
+    ]
 
 
 @pytest.mark.parametrize("killed", [False, True], ids=["shutdown", "SIGKILL"])

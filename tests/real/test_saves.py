@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -27,6 +28,7 @@ SRUN = ["srun", "--nodes=2", "--ntasks-per-node=1"]
 LAUNCHERS = {
     "alone": ([], 1, 1),
     "torchrun": (TORCHRUN, 2, 1),
+    "uv run": (UV_RUN, 1, 1),
     "uv run torchrun": ([*UV_RUN, *TORCHRUN], 2, 1),
     "accelerate launch": (ACCELERATE, 1, 6),
     "mpirun": (MPIRUN, 2, 3),
@@ -64,6 +66,13 @@ def by_shutdown(stage, command):
 
 def by_the_guardian(stage, command):
     return stage.start(trainers.own, *command).kill
+
+
+def by_ctrl_c(stage, command):
+    """The trainer then has a handler for INT alone."""
+    stage.env["SAVES_ON"] = "SIGINT"
+    owner = stage.start(trainers.own, *command, stderr=subprocess.DEVNULL)
+    return lambda: owner.send_signal(signal.SIGINT)
 
 
 def by_stop(stage, command):
@@ -114,6 +123,8 @@ def assert_each_rank_saved(stage, ranks):
         ("alone", by_shutdown),
         ("alone", by_the_guardian),
         ("alone", by_term_to_run),
+        ("uv run", by_ctrl_c),
+        ("torchrun", by_ctrl_c),
         ("torchrun", by_the_guardian),
         ("torchrun", by_stop),
         ("uv run torchrun", by_shutdown),

@@ -24,6 +24,7 @@ SHELLS = frozenset(("ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "sh", "
 
 _ROLES = {
     **dict.fromkeys(SHELLS, Role.SHELL),
+    **dict.fromkeys(("make", "uv"), Role.SHELL),  # Like a script, they only run commands and wait.
     "srun": Role.SRUN,
     "pt_data_worker": Role.HELPER,
     "torch_shm_manag": Role.CLEANER,
