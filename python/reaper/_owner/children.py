@@ -191,7 +191,7 @@ class AllChildren(Tracked):
 
 
 class _SparingOlderPools(Sparing):
-    """Such a pool may start a worker or the forkserver at any moment of the ladder, and that one inherits the owner's mark."""
+    """Such a pool may start a worker or the forkserver at any moment of the ladder, with the owner's mark."""
 
     def __init__(self, protection: Protection, children: AllChildren) -> None:
         super().__init__(protection)
