@@ -214,6 +214,10 @@ def test_an_older_executor_finishes_work_that_it_gets_around_the_shutdown(stage,
     stage.check(programs.give_an_older_executor_its_first_work, method, when)
 
 
+def test_a_forked_worker_does_not_wait_for_its_own_start(stage):
+    stage.check(programs.shut_down_in_a_thread_of_a_forked_worker)
+
+
 def test_an_older_pool_keeps_a_worker_that_is_still_starting(stage):
     stage.check(programs.use_an_older_pool_that_starts_workers_slowly)
 

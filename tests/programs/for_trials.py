@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import common
@@ -44,6 +45,7 @@ def saves_on(number, *helper):
         kit.pid_of("helper")
     ready("job")
     if helper[:1] == ("awaited",):
+        threading.Thread(target=idle, daemon=True).start()  # As every real trainer has.
         sys.exit(process.wait())
     idle()
 
@@ -116,7 +118,6 @@ def name_a_folder_again():
 
 def own_more_pipes_than_descriptors(*command):
     import resource
-    import subprocess
 
     import psutil
     import reaper
@@ -147,7 +148,6 @@ def close_all_descriptors():
 
 
 def cover_children_in_a_fork():
-    import subprocess
 
     import reaper
 
@@ -176,8 +176,6 @@ def reap_the_own_forkserver():
 def use_an_older_pool(method):
     """It replaces its worker before the shutdown, and again and again during it."""
     import multiprocessing
-    import subprocess
-    import threading
 
     import reaper
 
@@ -223,7 +221,6 @@ def use_an_older_executor_for_the_first_time():
 def give_an_older_executor_its_first_work(method, when):
     """During the shutdown, or just before it and with a `shutdown` of the executor that does not wait."""
     import multiprocessing
-    import threading
     from concurrent.futures import ProcessPoolExecutor
 
     import reaper
@@ -251,6 +248,31 @@ def give_an_older_executor_its_first_work(method, when):
     assert owner.report.ok
     ready("go")
     assert [future.exception(60) for future in futures] == [None] * 5
+
+
+def shut_down_in_a_thread_of_a_forked_worker():
+    """The worker's main thread still has the frames in which its executor started it."""
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    from reaper._owner import pools
+
+    pools._START_TIME = 1000
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as executor:
+        assert executor.submit(own_a_child_in_a_thread).result() == 1
+
+
+def own_a_child_in_a_thread():
+    from concurrent.futures import ThreadPoolExecutor
+
+    import reaper
+
+    def trial():
+        with reaper.Reaper(children=True) as owner:
+            keep(subprocess.Popen(["sleep", "100"]))
+        return len(owner.report.graceful)
+
+    return ThreadPoolExecutor(1).submit(trial).result()
 
 
 def start_slowly():
@@ -322,7 +344,6 @@ def lose_the_helper_for_a_while():
 def shut_down_from_a_handler(sleep):
     """While this thread and others are at work. No shutdown may wait for a thread that waits for it."""
     import random
-    import threading
 
     import reaper._owner.reaper
 
@@ -352,7 +373,6 @@ def shut_down_from_a_handler(sleep):
 def race(seed, sleep):
     """Threads spawn, stop and name folders without a pause, while the main one exits."""
     import random
-    import threading
 
     import reaper
 

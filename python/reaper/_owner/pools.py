@@ -19,6 +19,8 @@ from .._native import Process, set_mark
 from .tracked import Tracked, TrackedProcess, thread_cause
 
 if TYPE_CHECKING:
+    from types import FrameType
+
     from .issuer import MarkIssuer
 
 _MOMENT = 0.5
@@ -313,13 +315,23 @@ def executors_workers(queues: Container[Any]) -> list[Process]:
     return [worker for manager in _managers(queues) for worker in _alive(manager.processes.values())]
 
 
+def _calls(frame: FrameType | None) -> dict[str, FrameType]:
+    """A thread's innermost frame of each name, without those that this process was forked with."""
+    calls: dict[str, FrameType] = {}
+    while frame:
+        name = frame.f_code.co_name
+        if name == "_launch" and getattr(frame.f_locals.get("self"), "pid", None) == 0:
+            break
+        calls.setdefault(name, frame)
+        frame = frame.f_back
+    return calls
+
+
 def unlisted_workers(pools: list[Any], queues: Container[Any]) -> set[Process]:
     """Those that other threads are starting for these pools, and for the executors of these call queues.
 
     It waits while such a thread has no pid to show.
     """
-    from traceback import walk_stack
-
     ours = {id(part) for pool in pools for part in (pool, getattr(pool, "_pool", pool))}
     pids: list[int | None] = []
 
@@ -330,9 +342,7 @@ def unlisted_workers(pools: list[Any], queues: Container[Any]) -> set[Process]:
     def all_have_pids() -> bool:
         pids.clear()
         for thread, top in sys._current_frames().items():
-            # The innermost frame of each name.
-            frames = reversed(list(walk_stack(top) if thread != get_ident() else ()))
-            calls = {frame.f_code.co_name: frame for frame, _ in frames}
+            calls = _calls(top) if thread != get_ident() else {}
             if any(is_ours(calls[name].f_locals.get(it)) for name, it in _STARTERS.items() if name in calls):
                 launch = calls["_launch"].f_locals if "_launch" in calls else {}
                 pids.append(launch.get("pid") or getattr(launch.get("self"), "pid", None))
