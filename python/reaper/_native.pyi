@@ -186,6 +186,7 @@ def variables(processes: Sequence[Process], names: Sequence[str]) -> list[list[s
 class Role:
     ORDINARY: ClassVar[Role]
     SHELL: ClassVar[Role]
+    MAKE: ClassVar[Role]
     LAUNCHER: ClassVar[Role]
     SUPERVISOR: ClassVar[Role]
     HELPER: ClassVar[Role]

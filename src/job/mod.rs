@@ -39,6 +39,9 @@ use observe::Candidate;
 pub enum Role {
     Ordinary,
     Shell,
+    /// At the signal it deletes its unfinished targets, which may be a checkpoint, and waits for its children.
+    /// So it goes first. It gets INT for TERM, which it would pass on.
+    Make,
     /// It passes a signal on to its children, and then kills them on a timer.
     Launcher,
     /// `reaper run`: a launcher, but one that kills nobody while `stop` is in charge.

@@ -57,7 +57,7 @@ pub struct Standing {
     pub catches: bool,
     pub(super) had_handler: bool,
     pub(super) has_waited: bool,
-    /// It catches INT in place of the signal, and counts as a catcher for that.
+    /// In place of the signal. An ordinary member counts as a catcher for that.
     pub gets_interrupt: bool,
     /// For a wrapper, how many members there were when it became one. It waits for no later catcher,
     /// or it would start trial after trial.
@@ -135,23 +135,28 @@ impl Member {
     /// A wrapper that seems to catch the signal, and has no handler, is only blocking it around a fork.
     pub(super) fn ends_outright(&self, signal: i32) -> bool {
         let Standing { had_handler, catches, wraps, .. } = self.standing;
-        !had_handler && (!catches || wraps.is_some()) && !self.process.ignores(signal)
+        self.role == Role::Make
+            || !had_handler && (!catches || wraps.is_some()) && !self.process.ignores(signal)
     }
 
     pub(super) fn note_handler(&mut self, signal: i32, order: Order) {
         let (standing, process) = (&mut self.standing, &self.process);
         standing.had_handler |= process.handles(signal);
         if self.fate == Fate::Untouched {
-            // One in the caller's group has heard the Ctrl-C itself.
-            standing.gets_interrupt = order == Order::AfterInterrupt
-                && self.role == Role::Ordinary
-                && !standing.had_handler
-                && process.handles(libc::SIGINT)
-                && group_of(own_pid()) != Some(process.pgid);
+            standing.gets_interrupt = process.handles(libc::SIGINT)
+                && match self.role {
+                    Role::Make => signal == libc::SIGTERM && order != Order::AllAtOnce,
+                    // One in the caller's group has heard the Ctrl-C itself.
+                    Role::Ordinary if order == Order::AfterInterrupt => {
+                        !standing.had_handler && group_of(own_pid()) != Some(process.pgid)
+                    }
+                    _ => false,
+                };
         }
         standing.catches = match self.role {
             Role::Helper | Role::Cleaner => false,
             Role::Srun => true,
+            Role::Make => signal == libc::SIGTERM && standing.had_handler && !standing.gets_interrupt,
             // A shell blocks signals only around a fork, whereas another program may have a thread for them.
             Role::Shell if self.fate == Fate::Untouched => standing.had_handler,
             _ if self.fate == Fate::Untouched => {
@@ -299,7 +304,8 @@ impl Job {
         }
         let (count, below) = (self.members.len(), all_below[at]);
         let member = &self.members[at];
-        let known_wrapper = member.role == Role::Shell || member.is_launcher() || below.launcher;
+        let known_wrapper =
+            matches!(member.role, Role::Shell | Role::Make) || member.is_launcher() || below.launcher;
         let leads = ladder.order == Order::LeaderFirst && above.leads;
         above.leads &= known_wrapper;
         let catches = member.standing.catches || leads && !known_wrapper;
@@ -308,6 +314,7 @@ impl Job {
         let may_save = catches && !(member.standing.gets_interrupt && has_trial);
         let wraps = member.standing.wraps.is_some()
             || below.catcher.is_some()
+                && member.role != Role::Make
                 && (known_wrapper || !may_save || !leads && self.waits_for_catcher(proc, at, all_below)?);
 
         let member = &mut self.members[at];
@@ -339,8 +346,8 @@ impl Job {
     /// A trainer may be waiting for some other child, such as an upload, while it has data workers.
     fn waits_for_catcher(&self, proc: &Dir, at: usize, below: &[Below]) -> Result<bool> {
         let waiter = &self.members[at];
-        // For one that catches the signal itself, a child that catches only INT may be that upload.
-        let any_counts = waiter.standing.gets_interrupt;
+        // A child that catches only INT may be that upload, unless the waiter is a plain driver.
+        let any_counts = waiter.can_pause();
         let counts = |it: &Standing| it.catches && (any_counts || !it.gets_interrupt);
         let has_one = |it: Below| if any_counts { it.catcher } else { it.true_catcher }.is_some();
         Ok(match waiter.process.awaited(proc)? {

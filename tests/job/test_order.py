@@ -82,6 +82,23 @@ def test_every_rank_saves_and_no_next_command_begins(stage, shape):
     assert "killed" not in [entry.reason for entry in report.forced]
 
 
+@pytest.mark.parametrize(
+    "command", ["exec make", "exec make -j2", "trap '' INT; exec make -j2", "exec timeout 60 make"]
+)
+def test_make_keeps_a_checkpoint_that_is_its_target_and_starts_no_next_one(stage, command):
+    rules = [
+        f"first.events:\n\t{line(programs.rank_that_writes, 'first')}",
+        f"second:\n\t{line(save_jobs.rank, 1)}",
+    ]
+    (stage.folder / "Makefile").write_text(
+        "\n".join(["all: first.events second third", *rules, f"third:\n\t{NEXT}\n"])
+    )
+    ranks = 2 if "-j2" in command else 1
+    stop_script(stage, command, ranks)
+    assert stage.events("ranks") == ["ready"] * ranks + ["saved"] * ranks
+    assert stage.events("first") == ["weights"]
+
+
 def test_a_script_is_known_for_a_shell_by_its_executable(stage):
     (stage.folder / "train").write_text(f"#!/bin/bash\ntrap exit TERM\n{RANK}\n{NEXT}\n")
     (stage.folder / "train").chmod(0o755)

@@ -60,7 +60,12 @@ def test_after_ctrl_c_a_trainer_under_a_wrapper_saves(stage, line, catches):
 
 @pytest.mark.parametrize(
     ("catches", "how", "helper_catches"),
-    [("SIGINT", "beside", "SIGINT"), ("SIGINT", "beside", "SIGTERM"), ("SIGTERM", "awaited", "SIGINT")],
+    [
+        ("SIGINT", "beside", "SIGINT"),
+        ("SIGINT", "beside", "SIGTERM"),
+        ("SIGINT", "awaited", "SIGINT"),
+        ("SIGTERM", "awaited", "SIGINT"),
+    ],
 )
 def test_after_ctrl_c_a_trainer_with_a_helper_saves(stage, catches, how, helper_catches):
     job = stage.program(

@@ -37,6 +37,10 @@ def rank_waiting_for_an_upload():
     upload.wait()
 
 
+def rank_that_writes(name):
+    rank(0.5, last_work=lambda: kit.event(name, "weights"))
+
+
 def rank_with_a_daemon():
     """The save needs an answer from a process that has left the tree."""
     near, far = socket.socketpair()

@@ -28,7 +28,9 @@ def rank_and_world_size():
 def count_terms():
     """Or the signals that $SAVES_ON names."""
     terms = []
-    signal.signal(signal.Signals[os.environ.get("SAVES_ON", "SIGTERM")], lambda *_: terms.append(time.monotonic()))
+    signal.signal(
+        signal.Signals[os.environ.get("SAVES_ON", "SIGTERM")], lambda *_: terms.append(time.monotonic())
+    )
     return terms
 
 

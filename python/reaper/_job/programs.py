@@ -24,7 +24,8 @@ SHELLS = frozenset(("ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "sh", "
 
 _ROLES = {
     **dict.fromkeys(SHELLS, Role.SHELL),
-    **dict.fromkeys(("make", "uv"), Role.SHELL),  # Like a script, they only run commands and wait.
+    "uv": Role.SHELL,  # Like a script, it only runs a command and waits.
+    "make": Role.MAKE,
     "srun": Role.SRUN,
     "pt_data_worker": Role.HELPER,
     "torch_shm_manag": Role.CLEANER,
