@@ -7,10 +7,7 @@ import os
 import sys
 from importlib import import_module
 
-from .._base.log import cause
 from .._native import VERSION
-from . import output
-from .parser import BAD_USAGE, INTERRUPTED, Parser
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +30,10 @@ reaper tree torchrun
 
 
 def _dispatch(words: list[str]) -> int:
+    from .._base.log import cause
+    from . import output
+    from .parser import BAD_USAGE, INTERRUPTED, Parser
+
     if not words or words[0] not in _COMMANDS:
         listing = "\n".join(f"  {name:7}{summary}" for name, summary in _COMMANDS.items())
         parser = Parser("reaper", f"{_ABOUT}\n\ncommands:\n{listing}", _EXAMPLES)
@@ -53,6 +54,6 @@ def _dispatch(words: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    gc.set_threshold(100_000)  # Nearly all that a command makes, it keeps.
+    gc.set_threshold(100_000)  # Before the imports. Nearly all that a command makes, it keeps.
     # The commands flush as they write. Tearing the interpreter down would only add milliseconds.
     os._exit(_dispatch(sys.argv[1:]))
