@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 from _thread import RLock, get_ident
-from itertools import count
 
 from .._base.deadline import Deadline
 from .._base.process import one_or_many, refuse_untouchable
@@ -45,8 +44,8 @@ if TYPE_CHECKING:
 _EVERYTHING: Any = object()
 _SPAWN_TIME = 10.0
 """How long a shutdown waits for the `spawn` of another thread."""
-_serials = count()
-_NEEDED_LATER = (f"{__package__}.children", f"{__package__}.spawn")
+_serials = iter(range(1 << 62))
+_NEEDED_LATER = ("reaper._base.settings", "reaper._owner.children", "reaper._owner.spawn")
 """Loaded with the first Reaper: a signal handler's shutdown that interrupted their import could not use them."""
 
 
