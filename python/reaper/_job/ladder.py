@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 
 from .. import _native
+from .._base import settings
 from .._base.deadline import Call, Deadline
 from .._base.log import count, info, label, signal_name, warn
 from .._native import Group, Order, Origin, Sender, Whom
@@ -263,8 +264,6 @@ def stop_all(ladders: Sequence[Ladder]) -> list[Report]:
 def _site_launchers() -> list[str]:
     """A mistake in a settings file must not keep a job from being stopped."""
     try:
-        from .._base import settings
-
         return settings.load().launchers
     except (ValueError, OSError) as error:
         warn(f"going on without the settings: {error}")

@@ -45,7 +45,7 @@ _EVERYTHING: Any = object()
 _SPAWN_TIME = 10.0
 """How long a shutdown waits for the `spawn` of another thread."""
 _serials = iter(range(1 << 62))
-_NEEDED_LATER = ("reaper._base.settings", "reaper._owner.children", "reaper._owner.spawn")
+_NEEDED_LATER = (f"{__package__}.children", f"{__package__}.spawn")
 """Loaded with the first Reaper: a signal handler's shutdown that interrupted their import could not use them."""
 
 
