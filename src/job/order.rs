@@ -145,7 +145,9 @@ impl Member {
         if self.fate == Fate::Untouched {
             standing.gets_interrupt = process.handles(libc::SIGINT)
                 && match self.role {
-                    Role::Make => signal == libc::SIGTERM && order != Order::AllAtOnce,
+                    Role::Make => {
+                        signal == libc::SIGTERM && !matches!(order, Order::AllAtOnce | Order::AlreadySent)
+                    }
                     // One in the caller's group has heard the Ctrl-C itself.
                     Role::Ordinary if order == Order::AfterInterrupt => {
                         !standing.had_handler && group_of(own_pid()) != Some(process.pgid)
