@@ -148,7 +148,6 @@ def close_all_descriptors():
 
 
 def cover_children_in_a_fork():
-
     import reaper
 
     with reaper.Reaper(children=True) as owner:
